@@ -1,0 +1,99 @@
+//! Runs one workload against both contenders in turn, and makes its rows of the table.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::contender::{Contender, Sample};
+use crate::disk;
+use crate::report::{Row, Unit, median};
+use crate::rig::{Bench, Rig};
+use crate::workload::{Figure, Workload};
+
+pub(crate) async fn measure(bench: &Bench, workload: &Workload, dir: &Path) -> Result<Vec<Row>> {
+    eprintln!("{}", workload.title);
+    match workload.figure {
+        Figure::Memory => memory(bench, workload, dir).await,
+        _ => time(bench, workload, dir).await,
+    }
+}
+
+async fn time(bench: &Bench, workload: &Workload, dir: &Path) -> Result<Vec<Row>> {
+    let rig = Rig::start(bench, workload, dir).await?;
+    rig.nginx.warm_up().await?;
+    rig.perpro.warm_up().await?;
+
+    let (mut runs, mut syncs) = (Vec::new(), Vec::new());
+    for _ in 0..bench.runs {
+        runs.push([sample(bench, &rig.nginx).await?, sample(bench, &rig.perpro).await?]);
+        if workload.figure == Figure::LatencyBesideSync {
+            let sync = disk::sync_ms(dir)?;
+            eprintln!("  fdatasync {}", Unit::Milliseconds.show(sync));
+            syncs.push(sync);
+        }
+    }
+
+    let title = workload.title;
+    let rates = Some(medians(&runs, |run| run.calls_per_second));
+    if workload.figure == Figure::Cpu {
+        let cpu = medians(&runs, |run| run.cpu_us_per_call);
+        return Ok(vec![Row::compare(format!("{title}: CPU"), Unit::Microseconds, cpu, rates)]);
+    }
+    let latency @ [nginx, perpro] = medians(&runs, |run| run.median_latency_ms);
+    let mut rows =
+        vec![Row::compare(format!("{title}: median latency"), Unit::Milliseconds, latency, rates)];
+    if workload.figure == Figure::LatencyBesideSync {
+        rows.push(Row::beside_sync(title, perpro - nginx, median(syncs)));
+    }
+    Ok(rows)
+}
+
+/// A process is idle-after-start only once, so each run has a rig of its own.
+async fn memory(bench: &Bench, workload: &Workload, dir: &Path) -> Result<Vec<Row>> {
+    let mut runs = Vec::new();
+    for run in 0..bench.runs {
+        let dir = dir.join(run.to_string());
+        fs::create_dir(&dir)?;
+        let rig = Rig::start(bench, workload, &dir).await?;
+        runs.push([footprint(bench, &rig.nginx).await?, footprint(bench, &rig.perpro).await?]);
+    }
+    let row = |when, figure: fn(&Footprint) -> f64| {
+        let title = format!("{}, {when}", workload.title);
+        Row::compare(title, Unit::Mebibytes, medians(&runs, figure), None)
+    };
+    Ok(vec![row("idle", |run| run.idle), row("peak under the small call", |run| run.peak)])
+}
+
+struct Footprint {
+    idle: f64,
+    peak: f64,
+}
+
+async fn footprint(bench: &Bench, contender: &Contender) -> Result<Footprint> {
+    contender.usage.settled_cpu_seconds().await?;
+    let idle = contender.usage.resident_mib()?;
+    contender.warm_up().await?;
+    contender.sample(bench.seconds).await?;
+    let peak = contender.usage.peak_resident_mib()?;
+    eprintln!("  {:6} {idle:.1} MiB idle, {peak:.1} MiB at the peak", contender.server.name);
+    Ok(Footprint { idle, peak })
+}
+
+async fn sample(bench: &Bench, contender: &Contender) -> Result<Sample> {
+    let sample = contender.sample(bench.seconds).await?;
+    eprintln!(
+        "  {:6} {} of CPU a call, median latency {}, {:.0} calls/s",
+        contender.server.name,
+        Unit::Microseconds.show(sample.cpu_us_per_call),
+        Unit::Milliseconds.show(sample.median_latency_ms),
+        sample.calls_per_second,
+    );
+    Ok(sample)
+}
+
+/// Pairs are always nginx, then perpro.
+fn medians<T>(runs: &[[T; 2]], figure: impl Fn(&T) -> f64) -> [f64; 2] {
+    let (nginx, perpro) = runs.iter().map(|[a, b]| (figure(a), figure(b))).unzip();
+    [median(nginx), median(perpro)]
+}

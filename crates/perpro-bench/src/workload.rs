@@ -1,0 +1,122 @@
+//! What is measured.
+
+use clap::ValueEnum;
+
+use crate::catalog::{READ_TOOL, WRITE_TOOL};
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum Name {
+    Read,
+    Minted,
+    OldClient,
+    Write,
+    Large,
+    List,
+    BadSignature,
+    ReadLatency,
+    WriteLatency,
+    Memory,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Workload {
+    pub(crate) title: &'static str,
+    pub(crate) action: Action,
+    pub(crate) client: Client,
+    pub(crate) connections: u32,
+    pub(crate) figure: Figure,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Action {
+    Call { tool: &'static str, argument_bytes: usize },
+    List,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Client {
+    /// 2026-07-28, with a JWT.
+    Current,
+    /// 2026-07-28, with a token that the gateway minted.
+    Minted,
+    /// 2025-11-25, with a JWT and a session.
+    Old,
+    /// 2026-07-28, with a JWT whose signature is wrong in a new way each time.
+    BadSignature,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Figure {
+    Cpu,
+    Latency,
+    LatencyBesideSync,
+    Memory,
+}
+
+impl Name {
+    pub(crate) fn workload(self) -> Workload {
+        let read = Workload {
+            title: "Small read call (200 B), 64 connections",
+            action: Action::Call { tool: READ_TOOL, argument_bytes: 200 },
+            client: Client::Current,
+            connections: 64,
+            figure: Figure::Cpu,
+        };
+        let write = Workload {
+            title: "Small write call, 256 connections",
+            action: Action::Call { tool: WRITE_TOOL, argument_bytes: 200 },
+            connections: 256,
+            ..read
+        };
+        match self {
+            Self::Read => read,
+            Self::Minted => {
+                Workload { title: "Small read call, minted token", client: Client::Minted, ..read }
+            }
+            Self::OldClient => {
+                Workload { title: "Small read call, older client", client: Client::Old, ..read }
+            }
+            Self::Write => write,
+            Self::Large => Workload {
+                title: "64 KiB each way, 16 connections",
+                action: Action::Call { tool: READ_TOOL, argument_bytes: 64 * 1024 },
+                connections: 16,
+                ..read
+            },
+            Self::List => Workload {
+                title: "List 500 tools, half of them hidden",
+                action: Action::List,
+                connections: 16,
+                ..read
+            },
+            Self::BadSignature => Workload {
+                title: "Bad signature, a new token each time",
+                client: Client::BadSignature,
+                ..read
+            },
+            Self::ReadLatency => Workload {
+                title: "One connection, read call",
+                connections: 1,
+                figure: Figure::Latency,
+                ..read
+            },
+            Self::WriteLatency => Workload {
+                title: "One connection, write call",
+                connections: 1,
+                figure: Figure::LatencyBesideSync,
+                ..write
+            },
+            Self::Memory => Workload { title: "Memory", figure: Figure::Memory, ..read },
+        }
+    }
+}
+
+impl Workload {
+    /// The path at which the upstream serves the catalog that this workload needs.
+    pub(crate) fn upstream_path(&self) -> &'static str {
+        match self.action {
+            Action::Call { .. } => crate::upstream::SMALL_PATH,
+            Action::List => crate::upstream::LARGE_PATH,
+        }
+    }
+}
