@@ -1,0 +1,21 @@
+//! The vocabulary of perpro as types, and secrets. Nothing here does I/O.
+
+mod digest;
+mod id;
+mod identity;
+mod limits;
+mod name;
+mod refusal;
+mod secret;
+mod text;
+mod tool;
+
+pub use digest::Digest;
+pub use id::Id;
+pub use identity::{Identity, Owner};
+pub use limits::Limits;
+pub use name::{LOCAL, Name, NameError, Qualified};
+pub use refusal::RefusalCode;
+pub use secret::{Secret, random};
+pub use text::{Printable, causes, clip};
+pub use tool::{Access, Posture, SEPARATOR};

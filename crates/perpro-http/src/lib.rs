@@ -1,0 +1,9 @@
+//! The pooled HTTP client behind every outbound request of perpro.
+
+mod address;
+mod body;
+mod client;
+
+pub use address::{Address, AddressError, is_loopback};
+pub use body::{BodyError, read_body};
+pub use client::{Client, FetchError, SendError};

@@ -1,0 +1,23 @@
+use std::fmt;
+
+use serde::Serialize;
+use uuid::{Builder, Uuid};
+
+/// Names a call, a stream or a token. It sorts by time (UUIDv7) and is not a secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Id(Uuid);
+
+impl Id {
+    pub fn generate() -> Self {
+        let millis = jiff::Timestamp::now().as_millisecond().unsigned_abs();
+        let mut random = [0; 10];
+        fastrand::fill(&mut random);
+        Self(Builder::from_unix_timestamp_millis(millis, &random).into_uuid())
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,14 @@
+use serde::Serialize;
+
+/// What a caller is told when a call to a tool that they can see has no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RefusalCode {
+    Denied,
+    InvalidArguments,
+    CredentialUnavailable,
+    /// The call did not run.
+    UpstreamUnavailable,
+    /// The call may have run.
+    OutcomeUnknown,
+}

@@ -1,0 +1,155 @@
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, USER_AGENT};
+use http::uri::Scheme;
+use http::{HeaderValue, Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::{Connect, HttpConnector};
+use hyper_util::client::legacy::{self, ResponseFuture};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use serde::de::DeserializeOwned;
+
+use crate::{Address, BodyError, read_body};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Node and uvicorn close an idle connection after five seconds. A call sent at that moment
+/// would have an unknown outcome, so this side lets go first.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
+const LARGEST_DOCUMENT: usize = 1 << 20;
+
+type Pool<C> = legacy::Client<C, Full<Bytes>>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SendError {
+    #[error("cannot connect: {0}")]
+    NotSent(String),
+    #[error("the connection broke: {0}")]
+    Broken(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FetchError {
+    #[error(transparent)]
+    Send(#[from] SendError),
+    #[error(transparent)]
+    Body(#[from] BodyError),
+    #[error("no answer within {FETCH_TIMEOUT:?}")]
+    Timeout,
+    #[error("the answer was HTTP {0}")]
+    Status(StatusCode),
+    #[error("the answer is not the expected JSON")]
+    Nonsense,
+}
+
+impl FetchError {
+    /// Whether the server is there, and only this address was wrong.
+    pub fn is_answer(&self) -> bool {
+        matches!(self, Self::Status(_) | Self::Nonsense)
+    }
+}
+
+/// Keeps connections open, keeps no cookies, and repeats no request that was sent.
+#[derive(Clone)]
+pub struct Client(Arc<Pools>);
+
+struct Pools {
+    plain: Pool<HttpConnector>,
+    /// Loading the system's roots costs time and memory, so it waits for the first use.
+    tls: LazyLock<Pool<HttpsConnector<HttpConnector>>>,
+}
+
+impl Default for Client {
+    fn default() -> Self {
+        Self(Arc::new(Pools { plain: pool(tcp()), tls: LazyLock::new(|| pool(tls())) }))
+    }
+}
+
+impl Client {
+    /// The URI must come from an [`Address`].
+    pub fn send(
+        &self,
+        mut request: Request<Full<Bytes>>,
+    ) -> impl Future<Output = Result<Response<Incoming>, SendError>> + use<> {
+        let agent =
+            const { HeaderValue::from_static(concat!("perpro/", env!("CARGO_PKG_VERSION"))) };
+        request.headers_mut().entry(USER_AGENT).or_insert(agent);
+        let response: ResponseFuture = match request.uri().scheme() == Some(&Scheme::HTTP) {
+            true => self.0.plain.request(request),
+            false => self.0.tls.request(request),
+        };
+        async {
+            response.await.map_err(|error| {
+                let cause =
+                    perpro_core::causes(std::error::Error::source(&error).unwrap_or(&error));
+                if error.is_connect() {
+                    SendError::NotSent(cause)
+                } else {
+                    SendError::Broken(cause)
+                }
+            })
+        }
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, address: &Address) -> Result<T, FetchError> {
+        self.fetch(address, Request::default()).await
+    }
+
+    /// Sends `request` to `address` and reads a small JSON document, within a bounded time.
+    pub async fn fetch<T: DeserializeOwned>(
+        &self,
+        address: &Address,
+        mut request: Request<Full<Bytes>>,
+    ) -> Result<T, FetchError> {
+        *request.uri_mut() = address.uri();
+        request.headers_mut().insert(ACCEPT, HeaderValue::from_static("application/json"));
+        let fetch = async {
+            let response = self.send(request).await?;
+            if !response.status().is_success() {
+                return Err(FetchError::Status(response.status()));
+            }
+            let body = read_body(response.into_body(), LARGEST_DOCUMENT).await?;
+            // The parser's own message would quote the answer, which may hold a token.
+            serde_json::from_slice(&body).map_err(|_| FetchError::Nonsense)
+        };
+        tokio::time::timeout(FETCH_TIMEOUT, fetch).await.unwrap_or(Err(FetchError::Timeout))
+    }
+}
+
+fn tcp() -> HttpConnector {
+    let mut tcp = HttpConnector::new();
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    tcp.set_keepalive(Some(Duration::from_secs(30)));
+    tcp.enforce_http(false);
+    tcp
+}
+
+fn tls() -> HttpsConnector<HttpConnector> {
+    let mut roots = rustls::RootCertStore::empty();
+    if roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs).0 == 0 {
+        tracing::error!("the system has no CA certificates, so no https server can be trusted");
+    }
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    #[expect(clippy::expect_used, reason = "the default provider has the default versions")]
+    let config = rustls::ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .expect("TLS versions");
+    let config = config.with_root_certificates(roots).with_no_client_auth();
+    HttpsConnectorBuilder::new()
+        .with_tls_config(config)
+        .https_only()
+        .enable_all_versions()
+        .wrap_connector(tcp())
+}
+
+fn pool<C: Connect + Clone>(connector: C) -> Pool<C> {
+    legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .build(connector)
+}
