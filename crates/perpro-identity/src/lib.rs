@@ -1,0 +1,19 @@
+//! Verifies credentials. This is the one place that makes a [`Caller`].
+
+mod caller;
+mod claims;
+mod introspection;
+mod issuer;
+mod jwt;
+mod keys;
+mod minted;
+mod rejection;
+mod verifier;
+
+pub use caller::Caller;
+pub use claims::ClaimNames;
+pub use introspection::Introspection;
+pub use issuer::{IssuerSettings, KeySource, Workspace};
+pub use minted::{MINTED_PREFIX, Minted, MintedTokens};
+pub use rejection::{Cause, Rejection};
+pub use verifier::Verifier;

@@ -1,0 +1,13 @@
+//! The rules of perpro, as pure functions.
+
+mod condition;
+mod patterns;
+mod policy;
+mod rule;
+mod target;
+
+pub use condition::{Condition, ConditionError};
+pub use patterns::Patterns;
+pub use policy::{Explanation, Policy, Standing, Verdict};
+pub use rule::{Effect, Rule, What, Who};
+pub use target::{Target, TargetKind, normalize_uri};

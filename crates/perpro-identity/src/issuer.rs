@@ -1,0 +1,121 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use perpro_core::Name;
+use perpro_http::{Address, Client};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::claims::Claims;
+use crate::keys::Keys;
+use crate::{ClaimNames, Introspection};
+
+/// Entra's `common` and `organizations` endpoints name their issuer with this in it.
+const TENANT: &str = "{tenantid}";
+
+pub enum KeySource {
+    Discovery,
+    Url(Address),
+    File(PathBuf),
+}
+
+#[derive(Clone)]
+pub enum Workspace {
+    Fixed(Name),
+    Claim(String),
+}
+
+pub struct IssuerSettings {
+    pub name: String,
+    /// As configured. Tokens must carry exactly this, or what discovery names instead.
+    pub url: String,
+    pub address: Address,
+    pub keys: KeySource,
+    pub keys_refresh: Duration,
+    /// How long the keys outlast an outage.
+    pub keys_max_age: Duration,
+    pub audiences: Vec<String>,
+    pub claims: ClaimNames,
+    pub workspace: Workspace,
+    /// Each claim must hold one of its values.
+    pub require: Vec<(String, Vec<Value>)>,
+    pub introspection: Option<Introspection>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Metadata {
+    pub(crate) issuer: String,
+    pub(crate) jwks_uri: Option<String>,
+    pub(crate) introspection_endpoint: Option<String>,
+}
+
+pub(crate) struct Issuer {
+    pub(crate) settings: IssuerSettings,
+    pub(crate) client: Client,
+    pub(crate) keys: Keys,
+    pub(crate) introspecting: crate::introspection::State,
+}
+
+impl Issuer {
+    pub(crate) fn new(settings: IssuerSettings, client: Client) -> Self {
+        Self { settings, client, keys: Keys::default(), introspecting: Default::default() }
+    }
+
+    /// Whether `iss` could be this issuer. It only picks the keys to try.
+    pub(crate) fn resembles(&self, iss: &str) -> bool {
+        iss.trim_end_matches('/') == self.settings.url.trim_end_matches('/')
+    }
+
+    /// Whether `iss` could be a tenant of this issuer.
+    pub(crate) fn hosts(&self, iss: &str) -> bool {
+        let ends = self.tenant_template().and_then(|template| {
+            let (before, after) = template.split_once(TENANT)?;
+            Some(iss.starts_with(before) && iss.ends_with(after))
+        });
+        ends == Some(true)
+    }
+
+    fn tenant_template(&self) -> Option<String> {
+        let url = self.settings.url.trim_end_matches('/');
+        let base =
+            ["/common/v2.0", "/organizations/v2.0"].iter().find_map(|end| url.strip_suffix(end))?;
+        Some(format!("{base}/{TENANT}/v2.0"))
+    }
+
+    pub(crate) async fn discover(&self) -> Result<Metadata, String> {
+        let address = &self.settings.address;
+        let (origin, path) = (address.origin(), address.path().trim_end_matches('/'));
+        let mut places = vec![
+            format!("{origin}{path}/.well-known/openid-configuration"),
+            format!("{origin}/.well-known/oauth-authorization-server{path}"),
+            format!("{origin}/.well-known/openid-configuration{path}"),
+        ];
+        places.truncate(if path.is_empty() { 2 } else { 3 });
+        let mut failure = None;
+        for place in places {
+            let place = address.join(&place).map_err(|error| error.to_string())?;
+            let problem = match self.client.get::<Metadata>(&place).await {
+                Ok(found) if self.resembles(&found.issuer) => return Ok(found),
+                Ok(found) if self.tenant_template().as_ref() == Some(&found.issuer) => {
+                    return Ok(found);
+                }
+                Ok(found) => {
+                    return Err(format!("its metadata names the issuer {:?}", found.issuer));
+                }
+                Err(error) if error.is_answer() => error,
+                Err(error) => return Err(format!("discovery failed: {error}")),
+            };
+            failure.get_or_insert(problem);
+        }
+        Err(failure.map(|error| format!("discovery failed: {error}")).unwrap_or_default())
+    }
+}
+
+/// Whether the token's `iss` is exactly `expected`, with the token's own tenant filled in.
+pub(crate) fn is_issued_by(claims: &Claims, expected: &str) -> bool {
+    let Some(iss) = claims.text("iss") else { return false };
+    match claims.text("tid") {
+        Some(tenant) => iss == expected.replace(TENANT, tenant),
+        None => iss == expected,
+    }
+}

@@ -1,0 +1,26 @@
+use futures_util::future::BoxFuture;
+use jiff::Timestamp;
+use perpro_core::{Digest, Identity};
+
+use crate::Rejection;
+
+/// Every token of the gateway's own starts with this, so none is ever sent to an issuer.
+pub const MINTED_PREFIX: &str = "perpro_";
+
+pub struct Minted {
+    pub id: String,
+    pub identity: Identity,
+    pub expires: Timestamp,
+    pub revoked: bool,
+}
+
+/// Where the gateway's own tokens are kept.
+pub trait MintedTokens: Send + Sync {
+    fn find(&self, hash: Digest) -> BoxFuture<'_, Result<Option<Minted>, Rejection>>;
+
+    /// Runs on every request, so it must not wait.
+    fn check(&self, id: &str) -> Result<(), Rejection>;
+
+    /// Ends once [`Self::check`] fails for this token.
+    fn withdrawn<'a>(&'a self, id: &'a str) -> BoxFuture<'a, ()>;
+}

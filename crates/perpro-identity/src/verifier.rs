@@ -1,0 +1,192 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::fast::RandomState;
+use jiff::{SignedDuration, Timestamp};
+use moka::sync::Cache;
+use perpro_core::{Digest, Limits, Name, Secret};
+use perpro_http::Client;
+
+use crate::caller::Proof;
+use crate::claims::LEEWAY;
+use crate::issuer::Issuer;
+use crate::jwt::Jwt;
+use crate::{Caller, Cause, IssuerSettings, MINTED_PREFIX, MintedTokens, Rejection};
+
+const REMEMBERED_BYTES: u64 = 64 << 20;
+/// How often an open stream looks at its credential, apart from expiry and revocation.
+const RECHECK: SignedDuration = SignedDuration::from_secs(5);
+
+/// Turns a bearer token into a [`Caller`].
+pub struct Verifier {
+    issuers: Vec<Arc<Issuer>>,
+    minted: Option<Arc<dyn MintedTokens>>,
+    workspaces: Vec<Name>,
+    limits: Limits,
+    /// By the hash of the whole token. An entry spares the proof, never [`Self::check`].
+    proven: Cache<Digest, Caller, RandomState>,
+}
+
+impl Verifier {
+    /// Keeps the issuers' keys fresh in the background, so it needs a Tokio runtime.
+    pub fn start(
+        issuers: Vec<IssuerSettings>,
+        minted: Option<Arc<dyn MintedTokens>>,
+        workspaces: Vec<Name>,
+        limits: Limits,
+        client: &Client,
+    ) -> Self {
+        let issuers: Vec<_> = issuers
+            .into_iter()
+            .map(|settings| Arc::new(Issuer::new(settings, client.clone())))
+            .collect();
+        for issuer in &issuers {
+            tokio::spawn(Issuer::keep_keys_fresh(Arc::downgrade(issuer)));
+        }
+        let proven = Cache::builder()
+            .max_capacity(REMEMBERED_BYTES)
+            .weigher(|_, caller: &Caller| 512 + 2 * caller.identity().claims.len() as u32)
+            .time_to_live(Duration::from_secs(3600))
+            .build_with_hasher(RandomState::default());
+        Self { issuers, minted, workspaces, limits, proven }
+    }
+
+    pub async fn verify(&self, token: &str) -> Result<Caller, Rejection> {
+        if token.len() > self.limits.token_bytes {
+            return Err(Cause::TooLarge.into());
+        }
+        let hash = Digest::of(token.as_bytes());
+        if let Some(caller) = self.proven.get(&hash).filter(|caller| self.check(caller).is_ok()) {
+            return Ok(caller);
+        }
+        // Boxed so that the warm path does not carry the cold one's state.
+        let caller = Box::pin(self.prove(token, hash)).await?;
+        self.admit(&caller).map_err(|rejection| rejection.of(caller.credential()))?;
+        self.proven.insert(hash, caller.clone());
+        Ok(caller)
+    }
+
+    /// Ends when the caller's credential would no longer be accepted.
+    pub async fn lapse(&self, mut caller: Caller) {
+        // Leeway lets a late request in; it does not lengthen a stream that began in time.
+        let end = Some(caller.expires())
+            .filter(|end| *end > Timestamp::now())
+            .unwrap_or(valid_until(&caller));
+        while Timestamp::now() < end {
+            let left = end.duration_since(Timestamp::now());
+            let pause =
+                tokio::time::sleep(left.clamp(SignedDuration::ZERO, RECHECK).unsigned_abs());
+            match (&self.minted, caller.proof()) {
+                (Some(minted), Proof::Minted) => tokio::select! {
+                    () = pause => {}
+                    () = minted.withdrawn(caller.credential()) => return,
+                },
+                _ => pause.await,
+            }
+            match (self.check(&caller), caller.proof()) {
+                (Ok(()), _) => {}
+                (Err(_), Proof::Introspection { token, .. }) => {
+                    match self.verify(token.expose()).await {
+                        Ok(again) => caller = again,
+                        Err(_) => return,
+                    }
+                }
+                (Err(_), _) => return,
+            }
+        }
+    }
+
+    /// Fetches each issuer's keys now, and says how many there are.
+    pub async fn probe(&self) -> Vec<(&str, Result<usize, String>)> {
+        let probes = self.issuers.iter().map(async |issuer| {
+            (issuer.settings.name.as_str(), issuer.fetch_keys().await.map(|set| set.len()))
+        });
+        futures_util::future::join_all(probes).await
+    }
+
+    /// Whether an earlier proof still stands.
+    fn check(&self, caller: &Caller) -> Result<(), Rejection> {
+        match caller.proof() {
+            Proof::Signature { issuer, key } if !issuer.still_has(key) => {
+                Err(Cause::UnknownKey.into())
+            }
+            Proof::Introspection { until, .. } if Timestamp::now() >= *until => {
+                Err(Cause::Inactive.into())
+            }
+            _ => self.admit(caller),
+        }
+    }
+
+    fn admit(&self, caller: &Caller) -> Result<(), Rejection> {
+        if Timestamp::now() >= valid_until(caller) {
+            return Err(Cause::Expired.because(format_args!("at {}", caller.expires())));
+        }
+        let workspace = &caller.identity().workspace;
+        if !self.workspaces.contains(workspace) {
+            return Err(Cause::Workspace.because(format_args!("`{workspace}` is not declared")));
+        }
+        match (&self.minted, caller.proof()) {
+            (Some(minted), Proof::Minted) => minted.check(caller.credential()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn prove(&self, token: &str, hash: Digest) -> Result<Caller, Rejection> {
+        if token.starts_with(MINTED_PREFIX) {
+            return self.find_minted(hash).await;
+        }
+        let credential = format!("sha256:{}", hash.short(24));
+        let (issuer, claims, proof) = match Jwt::split(token) {
+            Some(jwt) => {
+                let (algorithm, claims) = (jwt.algorithm()?, jwt.claims()?);
+                let issuer = self.issuer_of(claims.text("iss")).ok_or(Cause::WrongIssuer)?;
+                let key = jwt.prove(algorithm, &claims, issuer).await?;
+                (issuer, claims, Proof::Signature { issuer: issuer.clone(), key })
+            }
+            None => {
+                // The longest prefix decides: the token goes to one issuer and no other.
+                let (issuer, how) = (self.issuers.iter())
+                    .filter_map(|issuer| Some((issuer, issuer.settings.introspection.as_ref()?)))
+                    .filter(|(_, how)| token.starts_with(&how.prefix))
+                    .max_by_key(|(_, how)| how.prefix.len())
+                    .ok_or(Cause::Malformed)?;
+                let until = Timestamp::now().saturating_add(how.cache).unwrap_or_default();
+                let claims = issuer.introspect(how, token).await?;
+                (issuer, claims, Proof::Introspection { token: Secret::new(token), until })
+            }
+        };
+        let genuine = |rejection: Rejection| rejection.of(&credential);
+        let expires = match (claims.time("exp").map_err(genuine)?, &proof) {
+            (Some(expires), _) => expires,
+            // The issuer is asked again and again, and says when it ends.
+            (None, Proof::Introspection { .. }) => Timestamp::MAX,
+            (None, _) => return Err(genuine(Cause::Claim.because("`exp`: it is missing"))),
+        };
+        let identity = claims.identify(&issuer.settings, self.limits.actors).map_err(genuine)?;
+        Ok(Caller::new(identity, credential, expires, proof))
+    }
+
+    fn issuer_of(&self, iss: Option<&str>) -> Option<&Arc<Issuer>> {
+        let (iss, issuers) = (iss?, || self.issuers.iter());
+        issuers()
+            .find(|issuer| issuer.resembles(iss))
+            .or_else(|| issuers().find(|issuer| issuer.hosts(iss)))
+    }
+
+    async fn find_minted(&self, hash: Digest) -> Result<Caller, Rejection> {
+        let tokens = self.minted.as_ref().ok_or(Cause::UnknownToken)?;
+        let token = tokens.find(hash).await?.ok_or(Cause::UnknownToken)?;
+        if token.revoked {
+            return Err(Rejection::from(Cause::Revoked).of(&token.id));
+        }
+        Ok(Caller::new(token.identity, token.id, token.expires, Proof::Minted))
+    }
+}
+
+/// Leeway is for other clocks, so the gateway's own tokens get none.
+fn valid_until(caller: &Caller) -> Timestamp {
+    match caller.proof() {
+        Proof::Minted => caller.expires(),
+        _ => caller.expires().checked_add(LEEWAY).unwrap_or(Timestamp::MAX),
+    }
+}

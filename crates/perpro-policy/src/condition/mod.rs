@@ -1,0 +1,152 @@
+//! A rule's `when`: a CEL expression over `caller`, `tool`, `args` and `now`.
+
+mod functions;
+mod prepare;
+mod values;
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use cel::common::types::CelBool;
+use cel::common::value::{CowVal, Val};
+use cel::context::VariableResolver;
+use cel::{Context, Deadline, Env, ExecutionError, IdedExpr, RuntimeOptions, Value};
+use perpro_core::Identity;
+use perpro_wire::Node;
+
+use crate::Target;
+use prepare::Needs;
+
+const LONGEST_SOURCE: usize = 4096;
+const MOST_ITERATIONS: u64 = 100_000;
+/// One iteration can itself scan a large argument, so counting them is not enough.
+const LONGEST_LOOP: Duration = Duration::from_secs(1);
+
+#[expect(clippy::expect_used, reason = "the declarations are constant")]
+static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
+    let mut env = Env::stdlib();
+    let options = RuntimeOptions::default().with_max_iterations(MOST_ITERATIONS);
+    env.set_options(options.with_interrupt_check_frequency(8));
+    env.add_extension(cel::extensions::strings).expect("the string functions are new");
+    env.add_extension(functions::declare).expect("perpro's functions are new");
+    Arc::new(env)
+});
+
+/// Why a condition has no answer.
+#[derive(Debug)]
+pub struct ConditionError {
+    /// Holds nothing from the arguments, so it can be recorded.
+    pub kind: &'static str,
+    /// May quote the arguments.
+    pub detail: String,
+}
+
+impl From<ExecutionError> for ConditionError {
+    fn from(error: ExecutionError) -> Self {
+        let kind = match &error {
+            ExecutionError::NoSuchKey(_) | ExecutionError::IndexOutOfBounds(_) => {
+                "it reads something that is absent"
+            }
+            ExecutionError::IterationBudgetExceeded { .. } | ExecutionError::Interrupted => {
+                "it loops too long"
+            }
+            ExecutionError::FunctionError { function, .. } if function == functions::INSIDE => {
+                "a path is ambiguous"
+            }
+            _ => "a value has the wrong type",
+        };
+        Self { kind, detail: error.to_string() }
+    }
+}
+
+pub(crate) struct Facts<'a> {
+    pub(crate) caller: &'a Identity,
+    pub(crate) target: &'a Target,
+    /// Without them, `args` and `now` are unknown, and so is whatever depends on them.
+    pub(crate) arguments: Option<Node<'a>>,
+}
+
+#[derive(Debug)]
+pub struct Condition {
+    expression: IdedExpr,
+    needs: Needs,
+}
+
+impl Condition {
+    pub fn compile(source: &str) -> Result<Self, String> {
+        if source.len() > LONGEST_SOURCE {
+            return Err(format!("it is longer than {LONGEST_SOURCE} bytes"));
+        }
+        let mut expression =
+            ENV.parser().max_recursion_depth(32).parse(source).map_err(|errors| {
+                let first = errors.errors.first();
+                first
+                    .map(|error| format!("at character {}: {}", error.pos.1, error.msg))
+                    .unwrap_or_default()
+            })?;
+        let needs = prepare::prepare(&mut expression, &ENV)?;
+        Ok(Self { expression, needs })
+    }
+
+    pub(crate) fn reads_caller(&self) -> bool {
+        self.needs.caller.is_some()
+    }
+
+    pub(crate) fn reads_call(&self) -> bool {
+        self.needs.args.is_some() || self.needs.now
+    }
+
+    pub(crate) fn evaluate(&self, facts: &Facts<'_>) -> Result<bool, ConditionError> {
+        let needs = &self.needs;
+        let variables = Variables {
+            args: needs
+                .args
+                .as_ref()
+                .zip(facts.arguments)
+                .map(|(need, node)| values::json(node, need))
+                .transpose()?,
+            caller: needs
+                .caller
+                .as_ref()
+                .map(|need| values::caller(facts.caller, need))
+                .transpose()?,
+            tool: needs.tool.then(|| values::tool(facts.target)),
+            now: (needs.now && facts.arguments.is_some()).then(values::now),
+            patterns: &needs.patterns,
+        };
+        let deadline = needs.loops.then(|| Deadline::after(LONGEST_LOOP));
+        let mut context = Context::with_env(ENV.clone());
+        context.set_variable_resolver(&variables);
+        if let Some(deadline) = &deadline {
+            context.set_interrupt(deadline);
+        }
+        let value = Value::resolve_val(&self.expression, &context)?;
+        value.downcast_ref::<CelBool>().map(|answer| *answer.inner()).ok_or_else(|| {
+            ConditionError {
+                kind: "it is neither true nor false",
+                detail: format!("it gives a {}", value.get_type().name()),
+            }
+        })
+    }
+}
+
+struct Variables<'a> {
+    args: Option<Box<dyn Val + 'a>>,
+    caller: Option<Box<dyn Val + 'a>>,
+    tool: Option<Box<dyn Val + 'a>>,
+    now: Option<Box<dyn Val + 'a>>,
+    patterns: &'a [(String, functions::Pattern)],
+}
+
+impl VariableResolver for Variables<'_> {
+    fn resolve<'b>(&'b self, name: &str) -> Option<CowVal<'b, 'b>> {
+        let value: &dyn Val = match name {
+            "args" => self.args.as_deref()?,
+            "caller" => self.caller.as_deref()?,
+            "tool" => self.tool.as_deref()?,
+            "now" => self.now.as_deref()?,
+            _ => &self.patterns.iter().find(|(known, _)| known == name)?.1,
+        };
+        Some(CowVal::Borrowed(value))
+    }
+}

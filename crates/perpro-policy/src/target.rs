@@ -1,0 +1,92 @@
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+use perpro_core::{Access, SEPARATOR};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TargetKind {
+    Tool,
+    Prompt,
+    Resource,
+}
+
+impl TargetKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Tool => "tool",
+            Self::Prompt => "prompt",
+            Self::Resource => "resource",
+        }
+    }
+}
+
+/// What a request is about, under the upstream's own name for it.
+#[derive(Clone, Debug)]
+pub struct Target {
+    kind: TargetKind,
+    /// `upstream__name`.
+    full_name: String,
+    upstream_len: usize,
+    access: Access,
+}
+
+impl Target {
+    pub fn tool(upstream: &str, name: &str, access: Access) -> Self {
+        Self::new(TargetKind::Tool, upstream, name, access)
+    }
+
+    pub fn prompt(upstream: &str, name: &str) -> Self {
+        Self::new(TargetKind::Prompt, upstream, name, Access::Read)
+    }
+
+    /// `None` for a URI that a server could resolve to somewhere other than it seems to point.
+    pub fn resource(upstream: &str, uri: &str) -> Option<Self> {
+        let normal = normalize_uri(uri);
+        let path = normal.split(['?', '#']).flat_map(|part| part.split(['/', '\\']));
+        let climbs = path.into_iter().any(|segment| matches!(segment, "." | ".."));
+        let hides = normal.trim() != normal || normal.chars().any(char::is_control);
+        (!climbs && !hides)
+            .then(|| Self::new(TargetKind::Resource, upstream, &normal, Access::Read))
+    }
+
+    fn new(kind: TargetKind, upstream: &str, name: &str, access: Access) -> Self {
+        Self {
+            kind,
+            full_name: [upstream, SEPARATOR, name].concat(),
+            upstream_len: upstream.len(),
+            access,
+        }
+    }
+
+    pub fn kind(&self) -> TargetKind {
+        self.kind
+    }
+
+    pub fn access(&self) -> Access {
+        self.access
+    }
+
+    /// The name that rules match.
+    pub fn full_name(&self) -> &str {
+        &self.full_name
+    }
+
+    pub fn upstream(&self) -> &str {
+        self.full_name.get(..self.upstream_len).unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        self.full_name.get(self.upstream_len + SEPARATOR.len()..).unwrap_or_default()
+    }
+}
+
+/// Decodes `%xx` and lowercases the scheme, so that a rule meets one spelling of a URI.
+pub fn normalize_uri(uri: &str) -> Cow<'_, str> {
+    let decoded = percent_decode_str(uri).decode_utf8_lossy();
+    match decoded.split_once(':') {
+        Some((scheme, rest)) if scheme.bytes().any(|byte| byte.is_ascii_uppercase()) => {
+            format!("{}:{rest}", scheme.to_ascii_lowercase()).into()
+        }
+        _ => decoded,
+    }
+}
