@@ -1,0 +1,155 @@
+use perpro_core::{Access, Digest, Id, Identity, Name, Posture, Qualified, RefusalCode};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::Keyed;
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Decision,
+    Outcome,
+    #[default]
+    Refusal,
+    Catalog,
+    Definition,
+    Token,
+    Start,
+    Recovery,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Allow,
+    Deny,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Completed,
+    Failed,
+    /// Before it was sent.
+    Cancelled,
+    InputRequired,
+    TaskStarted,
+    Unknown,
+}
+
+/// What is known of a write's effect.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    None,
+    Committed,
+    Unknown,
+}
+
+/// The fields that say who asked.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Asker<'a> {
+    /// Written even when null: nobody was verified.
+    pub subject: Option<&'a Qualified>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<&'a str>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub actors: &'a [Qualified],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<&'a Qualified>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credential: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<&'a Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<&'a Name>,
+}
+
+impl<'a> Asker<'a> {
+    pub fn new(identity: &'a Identity, credential: &'a str) -> Self {
+        Self {
+            subject: Some(&identity.subject),
+            name: identity.name.as_deref(),
+            actors: &identity.actors,
+            client: identity.client.as_ref(),
+            credential: Some(credential),
+            workspace: Some(&identity.workspace),
+            context: identity.context.as_ref(),
+        }
+    }
+}
+
+/// Defines [`Record`], whose optional fields are left out when absent.
+macro_rules! record {
+    ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
+        /// One event. The log adds `v`, `stream`, `seq`, `time` and `prev`.
+        #[derive(Clone, Debug, Default, Serialize)]
+        pub struct Record<'a> {
+            pub kind: Kind,
+            #[serde(flatten)]
+            pub asker: Asker<'a>,
+            $($(#[$doc])* #[serde(skip_serializing_if = "Option::is_none")] pub $field: Option<$type>,)*
+        }
+    };
+}
+
+record! {
+    call: Id,
+    /// From 2, when a call is made again with the input that it asked for.
+    round: u32,
+    session: &'a str,
+    source: &'a str,
+    /// What the client said of itself.
+    declared: &'a str,
+    method: &'a str,
+    upstream: &'a str,
+    tool: &'a str,
+    prompt: &'a str,
+    resource: &'a str,
+    access: Access,
+    verdict: Verdict,
+    code: RefusalCode,
+    cause: &'a str,
+    detail: &'a str,
+    rule: &'a str,
+    policy: Digest,
+    posture: Posture,
+    audience: &'a str,
+    arguments: Keyed,
+    fields: &'a RawValue,
+    values: &'a [Keyed],
+    outcome: Outcome,
+    effect: Effect,
+    micros: u64,
+    /// Of a catalog or a definition.
+    digest: Digest,
+    before: Digest,
+    /// The operating-system account that ran a command.
+    operator: &'a str,
+}
+
+impl Record<'_> {
+    pub(crate) fn body(&self) -> Body {
+        let mut json = Vec::with_capacity(640);
+        // Every key is a string and the target is memory, so this cannot fail.
+        let _ = serde_json::to_writer(&mut json, self);
+        Body(json)
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Body(Vec<u8>);
+
+impl Body {
+    pub(crate) fn members(&self) -> &[u8] {
+        self.0.get(1..self.0.len().saturating_sub(1)).unwrap_or_default()
+    }
+
+    /// The same with the two fields of a folded refusal.
+    pub(crate) fn folded(&self, call: Id, count: u64) -> Self {
+        Self(
+            [b"{", self.members(), format!(r#","call":"{call}","count":{count}}}"#).as_bytes()]
+                .concat(),
+        )
+    }
+}
