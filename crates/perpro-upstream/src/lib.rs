@@ -1,0 +1,31 @@
+//! Talks to MCP servers of either era, over HTTP and stdio.
+//!
+//! An [`Upstream`] keeps a [`Session`] for each owner. A session opens a link (a child process, an
+//! old-era session, or just a known era) when it is first needed, and again when that one is lost.
+//! One request on it is an [`Exchange`].
+
+mod attempt;
+mod exchange;
+mod fault;
+mod handshake;
+mod http;
+mod link;
+mod outgoing;
+mod pool;
+mod router;
+mod scrub;
+mod session;
+mod settings;
+mod stdio;
+mod subscription;
+mod wire;
+
+pub use exchange::Exchange;
+pub use fault::{Fault, Reach};
+pub use handshake::Server;
+pub use outgoing::Outgoing;
+pub use pool::Upstream;
+pub use router::{Ask, Event, Holder, Notices, Response};
+pub use session::{Edition, Session};
+pub use settings::{Account, Command, Endpoint, Home, Settings, Transport};
+pub use subscription::{Subscription, Topic};

@@ -1,0 +1,158 @@
+//! Streamable HTTP, as a client.
+
+mod answers;
+mod standing;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, LOCATION};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
+use hyper::body::Incoming;
+use perpro_core::Secret;
+use perpro_http::{Address, Client, SendError};
+use perpro_wire::{Message, mirror};
+
+use crate::{Endpoint, Fault, Outgoing, Settings};
+pub(crate) use answers::Answers;
+pub(crate) use standing::hold_stream;
+
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What one link's requests have in common. The TCP connections under it are pooled for all.
+pub(crate) struct Connection {
+    client: Client,
+    settings: Arc<Settings>,
+    address: ArcSwap<Address>,
+    headers: HeaderMap,
+    credential_header: Option<HeaderName>,
+    /// Old era only.
+    pub(crate) session: OnceLock<HeaderValue>,
+    pub(crate) version: OnceLock<HeaderValue>,
+    /// The holder's latest, for what is sent between requests.
+    credential: ArcSwapOption<Secret>,
+}
+
+impl Connection {
+    pub(crate) fn new(client: Client, settings: Arc<Settings>, endpoint: &Endpoint) -> Self {
+        Self {
+            client,
+            settings,
+            address: ArcSwap::from_pointee(endpoint.address.clone()),
+            headers: endpoint.headers.clone(),
+            credential_header: endpoint.credential_header.clone(),
+            session: OnceLock::new(),
+            version: OnceLock::new(),
+            credential: ArcSwapOption::empty(),
+        }
+    }
+
+    pub(crate) fn credential(&self) -> Option<Secret> {
+        self.credential.load().as_deref().cloned()
+    }
+
+    pub(crate) fn renew(&self, credential: Option<&Secret>) {
+        if self.credential.load().as_deref().map(Secret::expose) != credential.map(Secret::expose) {
+            self.credential.store(credential.cloned().map(Arc::new));
+        }
+    }
+
+    /// `mirrored` is given for the new era.
+    pub(crate) fn request(
+        self: &Arc<Self>,
+        message: &Message,
+        mirrored: Option<&Outgoing>,
+        credential: Option<&Secret>,
+    ) -> Result<Answers, Fault> {
+        let opens = matches!(message, Message::Request { method, .. } if method == "initialize");
+        let mut mirror = HeaderMap::new();
+        if let Some(outgoing) = mirrored {
+            mirror.reserve(12);
+            outgoing.mirror(&mut mirror);
+        }
+        let headers = self.headers(mirror, credential)?;
+        Ok(answers::of(self.clone(), headers, message.encode().into(), credential.cloned(), opens))
+    }
+
+    pub(crate) async fn deliver(&self, message: &Message) {
+        self.send_and_forget(Method::POST, message.encode().into()).await;
+    }
+
+    pub(crate) async fn end_session(&self) {
+        if self.session.get().is_some() {
+            self.send_and_forget(Method::DELETE, Bytes::new()).await;
+        }
+    }
+
+    async fn send_and_forget(&self, method: Method, body: Bytes) {
+        if let Ok(headers) = self.headers(HeaderMap::new(), self.credential().as_ref()) {
+            let _ = tokio::time::timeout(DELIVERY_TIMEOUT, self.send(method, headers, body)).await;
+        }
+    }
+
+    fn headers(
+        &self,
+        mut headers: HeaderMap,
+        credential: Option<&Secret>,
+    ) -> Result<HeaderMap, Fault> {
+        headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
+        headers.insert(
+            ACCEPT,
+            const { HeaderValue::from_static("application/json, text/event-stream") },
+        );
+        headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+        let of_session = [(mirror::SESSION, &self.session), (mirror::VERSION, &self.version)];
+        headers.extend(
+            of_session.into_iter().filter_map(|(name, value)| Some((name, value.get()?.clone()))),
+        );
+        if let Some(credential) = credential {
+            let (name, scheme) = self
+                .credential_header
+                .clone()
+                .map_or((AUTHORIZATION, "Bearer "), |name| (name, ""));
+            let mut value =
+                HeaderValue::try_from([scheme, credential.expose()].concat()).map_err(|_| {
+                    Fault::not_run("bad_credential", "the credential cannot stand in a header")
+                })?;
+            value.set_sensitive(true);
+            headers.insert(name, value);
+        }
+        Ok(headers)
+    }
+
+    /// Follows one redirect within the origin, as servers make between `/mcp` and `/mcp/`.
+    async fn send(
+        &self,
+        method: Method,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response<Incoming>, Fault> {
+        let send = async |address: &Address, headers| {
+            let mut request = Request::new(body.clone().into());
+            (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
+                (method.clone(), address.uri(), headers);
+            self.client.send(request).await.map_err(|error| match error {
+                SendError::NotSent(_) => Fault::not_run("unreachable", error),
+                SendError::Broken(_) => Fault::unknown("connection_lost", error),
+            })
+        };
+        let address = self.address.load_full();
+        // Only the first request can be redirected, so only it pays for a copy of its headers.
+        let spare = self.version.get().is_none().then(|| headers.clone());
+        let response = send(&address, headers).await?;
+        let moved = matches!(
+            response.status(),
+            StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT
+        );
+        let target = || address.join(response.headers().get(LOCATION)?.to_str().ok()?).ok();
+        match (spare, moved.then(target).flatten()) {
+            (Some(headers), Some(target)) if target.origin() == address.origin() => {
+                self.address.store(Arc::new(target.clone()));
+                Box::pin(send(&target, headers)).await
+            }
+            _ => Ok(response),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! The sessions of one upstream: who gets which, and when they end.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use parking_lot::{Mutex, RwLock};
+use perpro_core::{Digest, Identity, Owner};
+use perpro_http::Client;
+use perpro_wire::{Abilities, Era};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::{Fault, Holder, Notices, Session, Settings};
+
+const MOST_SESSIONS: usize = 50_000;
+/// Longer than a child takes to be stopped.
+const PLACE_WAIT: Duration = Duration::from_secs(3);
+
+type Key = (Holder, Abilities);
+
+pub(crate) struct Common<A> {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) client: Client,
+    pub(crate) notices: Arc<dyn Notices>,
+    pub(crate) era: Mutex<Option<Era>>,
+    sessions: RwLock<HashMap<Key, Arc<Session<A>>>>,
+    /// One for each process that owners may have.
+    places: Arc<Semaphore>,
+}
+
+pub struct Upstream<A>(Arc<Common<A>>);
+
+impl<A: Default + Send + Sync + 'static> Upstream<A> {
+    pub fn new(settings: Settings, client: Client, notices: Arc<dyn Notices>) -> Self {
+        let places =
+            Arc::new(Semaphore::new(settings.command().map_or(0, |command| command.max_processes)));
+        let (era, sessions) = Default::default();
+        Self(Arc::new(Common {
+            settings: Arc::new(settings),
+            client,
+            notices,
+            era,
+            sessions,
+            places,
+        }))
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    /// The session that this owner's requests go through. Getting it starts nothing.
+    pub fn session(
+        &self,
+        owner: Owner,
+        identity: &Identity,
+        abilities: Abilities,
+    ) -> Arc<Session<A>> {
+        let Common { settings, era, .. } = &*self.0;
+        let stdio = settings.command().is_some();
+        // With no session and one credential, nothing would tell two owners' sessions apart.
+        if settings.shares_process()
+            || (!stdio && settings.common_credential && *era.lock() == Some(Era::New))
+        {
+            return self.gateway_session();
+        }
+        let home =
+            || Digest::of_parts([identity.subject.as_str(), identity.workspace.as_str()]).short(32);
+        self.get((Holder::Owner(owner), if stdio { Abilities::NONE } else { abilities }), home)
+    }
+
+    pub fn gateway_session(&self) -> Arc<Session<A>> {
+        self.get((Holder::Gateway, Abilities::NONE), || "gateway".into())
+    }
+
+    fn get(&self, key: Key, home: impl FnOnce() -> String) -> Arc<Session<A>> {
+        if let Some(session) = self.0.sessions.read().get(&key) {
+            *session.used.lock() = Instant::now();
+            return session.clone();
+        }
+        let mut idle = self.0.settings.idle_timeout;
+        while self.0.sessions.read().len() >= MOST_SESSIONS && !idle.is_zero() {
+            idle /= 4;
+            self.reap_after(idle);
+        }
+        let new = || Arc::new(Session::new(A::default(), key.0, home(), self.0.clone()));
+        self.0.sessions.write().entry(key).or_insert_with(new).clone()
+    }
+
+    /// Ends the sessions that have been idle too long.
+    pub fn reap(&self) {
+        self.reap_after(self.0.settings.idle_timeout);
+    }
+
+    fn reap_after(&self, idle: Duration) {
+        let over =
+            |session: &Arc<Session<A>>| is_idle(session) && session.used.lock().elapsed() >= idle;
+        // Finding them blocks no call.
+        let keys: Vec<Key> = self
+            .0
+            .sessions
+            .read()
+            .iter()
+            .filter(|(_, session)| over(session))
+            .map(|(key, _)| *key)
+            .collect();
+        for key in keys {
+            let mut sessions = self.0.sessions.write();
+            let ended = sessions.get(&key).is_some_and(over).then(|| sessions.remove(&key));
+            drop(sessions);
+            drop(ended);
+        }
+    }
+
+    /// Ends every session, and gives their processes time to exit.
+    pub async fn close(&self) {
+        let sessions = std::mem::take(&mut *self.0.sessions.write());
+        for session in sessions.values() {
+            session.retire();
+        }
+        if let Some(command) = self.0.settings.command() {
+            let _ = tokio::time::timeout(
+                PLACE_WAIT,
+                self.0.places.acquire_many(command.max_processes as u32),
+            )
+            .await;
+        }
+    }
+}
+
+impl<A> Drop for Upstream<A> {
+    /// Sessions point back at the table.
+    fn drop(&mut self) {
+        self.0.sessions.write().clear();
+    }
+}
+
+/// An exchange holds its session, so one that only the table holds has none.
+fn is_idle<A>(session: &Arc<Session<A>>) -> bool {
+    Arc::strong_count(session) == 1
+}
+
+impl<A: Send + Sync + 'static> Common<A> {
+    /// Room for an owner's process. If there is none, the one unused longest makes way.
+    pub(crate) async fn place(
+        &self,
+        holder: Holder,
+        freeing: bool,
+    ) -> Result<Option<OwnedSemaphorePermit>, Fault> {
+        let Some(command) = self.settings.command().filter(|_| holder != Holder::Gateway) else {
+            return Ok(None);
+        };
+        if let Ok(place) = self.places.clone().try_acquire_owned() {
+            return Ok(Some(place));
+        }
+        let full = || {
+            Fault::not_run(
+                "too_many_processes",
+                format_args!("all {} processes are busy", command.max_processes),
+            )
+        };
+        if !freeing {
+            let sessions = self.sessions.read();
+            let running = sessions
+                .values()
+                .filter(|s| s.holder != Holder::Gateway && is_idle(s) && s.is_stateful());
+            running.min_by_key(|session| *session.used.lock()).map(|session| session.retire());
+        }
+        let place = tokio::time::timeout(PLACE_WAIT, self.places.clone().acquire_owned()).await;
+        place.ok().and_then(Result::ok).map(Some).ok_or_else(full)
+    }
+}

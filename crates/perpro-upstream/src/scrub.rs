@@ -1,0 +1,45 @@
+//! Takes a server's secrets out of what it says. Servers quote keys in errors, and some have a
+//! tool that prints their environment.
+
+use bytes::Bytes;
+use memchr::memmem;
+use perpro_core::Secret;
+
+/// Anything shorter turns up in ordinary text.
+const SHORTEST: usize = 8;
+
+pub(crate) fn scrub<'a>(mut text: Bytes, secrets: impl IntoIterator<Item = &'a Secret>) -> Bytes {
+    for secret in secrets {
+        // `Bearer abc…` is also secret without its first word.
+        let secret = secret.expose().split_once(' ').map_or(secret.expose(), |(_, rest)| rest);
+        if secret.len() < SHORTEST || secret.len() > text.len() {
+            continue;
+        }
+        if secret.contains(['"', '\\', '\n']) {
+            // As a JSON string, and as JSON inside one.
+            let once = inner(&perpro_wire::quote(secret));
+            let twice = inner(&perpro_wire::quote(&String::from_utf8_lossy(&once)));
+            text = replace(replace(text, &twice), &once);
+        }
+        text = replace(text, secret.as_bytes());
+    }
+    text
+}
+
+fn inner(literal: &Bytes) -> Bytes {
+    literal.slice(1..literal.len() - 1)
+}
+
+fn replace(text: Bytes, secret: &[u8]) -> Bytes {
+    let (mut clean, mut from) = (Vec::new(), 0);
+    for at in memmem::find_iter(&text, secret) {
+        clean.extend_from_slice(text.get(from..at).unwrap_or_default());
+        clean.extend_from_slice(b"[secret]");
+        from = at + secret.len();
+    }
+    if from == 0 {
+        return text;
+    }
+    clean.extend_from_slice(text.get(from..).unwrap_or_default());
+    clean.into()
+}
