@@ -1,0 +1,30 @@
+//! The configuration and the call pipeline of perpro.
+//!
+//! Each request goes `verify → parse → resolve → authorize → broker → commit → dispatch → settle`.
+//! Every step returns a value that only it can build and that the next one demands.
+
+mod asked;
+mod catalog;
+mod changes;
+pub mod config;
+mod endpoint;
+mod gateway;
+mod hub;
+mod introduce;
+mod listen;
+mod operator;
+mod pipeline;
+mod refusal;
+mod route;
+mod seal;
+mod serve;
+mod session;
+mod steps;
+
+pub use asked::Visit;
+pub use catalog::{Inspection, ToolSummary};
+pub use endpoint::Endpoint;
+pub use gateway::{Gateway, StartError};
+pub use operator::{Grant, Operator, OperatorError};
+pub use session::Session;
+pub use steps::{Final, Step, Steps};

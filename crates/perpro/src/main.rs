@@ -1,1 +1,123 @@
-fn main(){}
+//! The command line of perpro.
+
+mod check;
+mod demo;
+mod evidence;
+mod explain;
+mod output;
+mod runtime;
+mod serve;
+mod token;
+mod tools;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use perpro_gateway::config::{Config, Outline, Source};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// An MCP gateway that runs every tool call as the person who asked.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Start with `perpro demo`, or protect one server with `perpro serve -- COMMAND…`."
+)]
+struct Cli {
+    #[command(flatten)]
+    common: Common,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args)]
+struct Common {
+    /// The configuration [default: PERPRO_CONFIG_TOML, PERPRO_CONFIG, ./perpro.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print data as one JSON object a line
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the gateway at work, with a small issue tracker behind it
+    Demo,
+    /// Run the gateway
+    Serve(serve::Serve),
+    /// Check the configuration, and show whose identity each upstream will see
+    Check(check::Check),
+    /// Say what the rules would decide for a call, and why
+    Explain(explain::Explain),
+    /// Mint, list and revoke the gateway's own tokens
+    #[command(subcommand)]
+    Token(token::Token),
+    /// List the upstreams' tools, and review changes to pinned ones
+    #[command(subcommand)]
+    Tools(tools::Tools),
+    /// Search and verify the record of what happened
+    #[command(subcommand)]
+    Evidence(evidence::Evidence),
+}
+
+/// A mistake in the arguments that only the configuration reveals.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+impl Usage {
+    fn of(flag: &str) -> impl Fn(String) -> Self {
+        move |cause| Self(format!("{flag}: {}", perpro_core::Printable(cause)))
+    }
+}
+
+impl Common {
+    fn outline(&self) -> anyhow::Result<Outline> {
+        Ok(Outline::load(&Source::find(self.config.as_deref())?)?)
+    }
+
+    fn load(&self) -> anyhow::Result<Config> {
+        let config = Config::load(&Source::find(self.config.as_deref())?)?;
+        for warning in &config.warnings {
+            output::remark(format_args!("warning: {warning}"));
+        }
+        Ok(config)
+    }
+}
+
+fn main() -> ExitCode {
+    let Cli { common, command } = Cli::parse();
+    runtime::start_logging(matches!(command, Command::Serve(_)));
+    let result = match command {
+        Command::Demo => runtime::run(None, demo::run()),
+        Command::Serve(serve) => serve.run(&common),
+        Command::Check(check) => runtime::run(Some(1), check.run(&common)),
+        Command::Explain(explain) => explain.run(&common),
+        Command::Token(token) => runtime::run(Some(1), token.run(&common)),
+        Command::Tools(tools) => runtime::run(Some(1), tools.run(&common)),
+        Command::Evidence(evidence) => runtime::run(Some(1), evidence.run(&common)),
+    };
+    match result {
+        Ok(code) => code,
+        // The reader, such as `head`, has all that it wants.
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            output::remark(format_args!("error: {error}"));
+            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+        }
+    }
+}
+
+/// 0 if all is well, and 1 for a failed check or a refusal.
+fn verdict(well: bool) -> ExitCode {
+    if well { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,130 @@
+//! What upstreams offer: read once, shared where it is the same, and filtered for each caller.
+
+mod entry;
+mod fetch;
+mod inspect;
+mod listing;
+mod slot;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+use perpro_core::{Digest, Printable};
+use perpro_policy::TargetKind;
+use perpro_wire::List;
+
+use crate::endpoint::{is_showable, stand_in};
+use crate::route::Route;
+pub(crate) use entry::Entry;
+pub use inspect::{Inspection, ToolSummary};
+pub(crate) use slot::{Reader, Slots, Unloaded, Want};
+
+const SHELVED_BYTES: u64 = 64 << 20;
+
+pub(crate) fn kind_of(list: List) -> TargetKind {
+    match list {
+        List::Tools => TargetKind::Tool,
+        List::Prompts => TargetKind::Prompt,
+        List::Resources | List::Templates => TargetKind::Resource,
+    }
+}
+
+/// One list of one upstream.
+pub(crate) struct Catalog {
+    /// Of the upstream's name, the list and its content.
+    digest: Digest,
+    size: usize,
+    entries: Vec<Arc<Entry>>,
+    by_name: HashMap<String, usize>,
+    /// By the name shown at `/mcp`.
+    by_shown: HashMap<String, usize>,
+}
+
+impl Catalog {
+    /// An entry that is unusable is left out, and spoils no other.
+    fn new(route: &Route, list: List, digest: Digest, items: &[Bytes]) -> Self {
+        let (mut entries, mut by_name) = (Vec::new(), HashMap::default());
+        for item in items {
+            match Entry::read(route, list, item) {
+                Ok(entry) if by_name.contains_key(&entry.name) => {}
+                Ok(entry) => {
+                    by_name.insert(entry.name.clone(), entries.len());
+                    entries.push(entry);
+                }
+                Err(why) => tracing::warn!(
+                    upstream = route.name(),
+                    "left out of its {}: {}",
+                    list.field(),
+                    Printable(why)
+                ),
+            }
+        }
+        let by_shown = if kind_of(list) == TargetKind::Resource {
+            HashMap::default()
+        } else {
+            name_for_clients(&mut entries)
+        };
+        let size = items.iter().map(Bytes::len).sum();
+        Self {
+            digest,
+            size,
+            entries: entries.into_iter().map(Arc::new).collect(),
+            by_name,
+            by_shown,
+        }
+    }
+
+    pub(crate) fn find(&self, shown: &str, direct: bool) -> Option<&Arc<Entry>> {
+        self.entries.get(*if direct { &self.by_name } else { &self.by_shown }.get(shown)?)
+    }
+}
+
+/// Names that need no stand-in keep theirs, and the rest follow in sorted order, so that the
+/// order in which a server lists them changes nothing.
+fn name_for_clients(entries: &mut [Entry]) -> HashMap<String, usize> {
+    let mut ordered: Vec<_> = entries.iter_mut().enumerate().collect();
+    ordered.sort_by_cached_key(|(_, entry)| {
+        (!is_showable(entry.target.full_name()), entry.name.clone())
+    });
+    let mut taken = HashMap::default();
+    for (place, entry) in ordered {
+        let full = entry.target.full_name();
+        let mut candidates = is_showable(full)
+            .then(|| full.to_owned())
+            .into_iter()
+            .chain((0..).map(|attempt| stand_in(full, attempt)));
+        entry.shown = candidates.find(|name| !taken.contains_key(name)).unwrap_or_default();
+        taken.insert(entry.shown.clone(), place);
+    }
+    taken
+}
+
+/// What many callers have in common is kept once.
+pub(crate) struct Shelf {
+    catalogs: Cache<Digest, Arc<Catalog>, RandomState>,
+    views: Cache<listing::ViewKey, Bytes, RandomState>,
+}
+
+fn shelf<K, V>(size: fn(&V) -> usize) -> Cache<K, V, RandomState>
+where
+    K: std::hash::Hash + Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+{
+    Cache::builder()
+        .max_capacity(SHELVED_BYTES)
+        .eviction_policy(EvictionPolicy::lru())
+        .weigher(move |_, value| u32::try_from(size(value) + 256).unwrap_or(u32::MAX))
+        .time_to_idle(Duration::from_secs(600))
+        .build_with_hasher(RandomState::default())
+}
+
+impl Default for Shelf {
+    fn default() -> Self {
+        Self { catalogs: shelf(|catalog: &Arc<Catalog>| catalog.size), views: shelf(Bytes::len) }
+    }
+}

@@ -1,0 +1,319 @@
+//! Reads one setting at a time. A mistake is noted and reading goes on, so all are told at once.
+//!
+//! No message quotes a value unless its reader knows that it is no secret.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use perpro_core::Secret;
+use perpro_http::{Address, AddressError};
+use perpro_policy::Patterns;
+
+use super::Problem;
+use super::value::{Data, Value};
+
+const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
+
+#[derive(Default)]
+pub(super) struct Notes {
+    pub(super) problems: RefCell<Vec<Problem>>,
+    pub(super) warnings: RefCell<Vec<Problem>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Field<'a> {
+    pub(super) value: &'a Value,
+    path: String,
+    notes: &'a Notes,
+}
+
+/// The remedy for a name that is not among `known`.
+pub(super) fn suggest<'k>(name: &str, known: impl IntoIterator<Item = &'k str> + Clone) -> String {
+    let distance = |other: &&str| strsim::damerau_levenshtein(&name.to_lowercase(), other);
+    match known.clone().into_iter().min_by_key(distance) {
+        Some(near) if distance(&near) <= 2 => format!("did you mean `{near}`?"),
+        Some(_) => format!("use one of: {}", known.into_iter().collect::<Vec<_>>().join(", ")),
+        None => "declare it first, or remove it".into(),
+    }
+}
+
+/// Editors end a file with a line break, and some start it with a byte-order mark.
+pub(crate) fn read_secret(path: &Path) -> std::io::Result<Secret> {
+    let text = std::fs::read_to_string(path)?;
+    match text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
+        "" => Err(std::io::Error::other("it is empty")),
+        secret => Ok(Secret::new(secret)),
+    }
+}
+
+impl<'a> Field<'a> {
+    pub(super) fn root(value: &'a Value, notes: &'a Notes) -> Self {
+        Self { value, path: String::new(), notes }
+    }
+
+    fn problem(&self, cause: impl Display, remedy: impl Display) -> Problem {
+        let cause = if self.path.is_empty() {
+            cause.to_string()
+        } else {
+            format!("{}: {cause}", self.path)
+        };
+        Problem { place: self.value.origin.to_string(), cause, remedy: remedy.to_string() }
+    }
+
+    /// Always `None`, to be returned in place of the setting.
+    pub(super) fn reject<T>(&self, cause: impl Display, remedy: impl Display) -> Option<T> {
+        self.notes.problems.borrow_mut().push(self.problem(cause, remedy));
+        None
+    }
+
+    pub(super) fn complain(&self, cause: impl Display, remedy: impl Display) {
+        self.reject::<()>(cause, remedy);
+    }
+
+    pub(super) fn warn(&self, cause: impl Display, remedy: impl Display) {
+        self.notes.warnings.borrow_mut().push(self.problem(cause, remedy));
+    }
+
+    fn child(&self, key: &str, value: &'a Value) -> Self {
+        let path =
+            if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) };
+        Self { value, path, notes: self.notes }
+    }
+
+    /// The members of a table.
+    pub(super) fn entries(&self) -> Vec<(&'a str, Self)> {
+        match &self.value.data {
+            Data::Table(members) => {
+                members.iter().map(|(key, value)| (key.as_str(), self.child(key, value))).collect()
+            }
+            _ => self
+                .reject("it is not a table", "write { key = value, … } or a [section]")
+                .unwrap_or_default(),
+        }
+    }
+
+    /// Checks that this is a table with no keys but these.
+    pub(super) fn only(&self, keys: &[&str]) -> &Self {
+        for (key, member) in self.entries().into_iter().filter(|(key, _)| !keys.contains(key)) {
+            member.complain("there is no such setting", suggest(key, keys.iter().copied()));
+        }
+        self
+    }
+
+    pub(super) fn get(&self, key: &str) -> Option<Self> {
+        let Data::Table(members) = &self.value.data else { return None };
+        members.iter().find(|(name, _)| name == key).map(|(_, value)| self.child(key, value))
+    }
+
+    pub(super) fn need(&self, key: &str, remedy: &str) -> Option<Self> {
+        self.get(key).or_else(|| self.reject(format_args!("`{key}` is missing"), remedy))
+    }
+
+    /// Rejects settings that mean nothing here.
+    pub(super) fn forbid(&self, keys: &[&str], why: &str) {
+        keys.iter()
+            .filter_map(|key| self.get(key))
+            .for_each(|field| field.complain(why, "remove it"));
+    }
+
+    pub(super) fn is_table(&self) -> bool {
+        matches!(self.value.data, Data::Table(_))
+    }
+
+    pub(super) fn is_list(&self) -> bool {
+        matches!(self.value.data, Data::List(_))
+    }
+
+    /// The items of a list. One value counts as a list of itself.
+    pub(super) fn items(&self) -> Vec<Self> {
+        match &self.value.data {
+            Data::List(items) => items.iter().map(|value| Self { value, ..self.clone() }).collect(),
+            _ => vec![self.clone()],
+        }
+    }
+
+    pub(super) fn list<T>(&self, read: impl Fn(&Self) -> Option<T>) -> Option<Vec<T>> {
+        let items: Vec<_> = self.items().iter().map(read).collect();
+        if items.is_empty() {
+            return self.reject("the list is empty", "add an entry, or remove the setting");
+        }
+        items.into_iter().collect()
+    }
+
+    /// Text that may be empty.
+    pub(super) fn any_text(&self) -> Option<&'a str> {
+        match &self.value.data {
+            Data::Text(text) | Data::Untyped(text) => Some(text),
+            _ => self.reject("it is not text", "put the value in quotes"),
+        }
+    }
+
+    pub(super) fn text(&self) -> Option<&'a str> {
+        let text = self.any_text()?;
+        if text.trim().is_empty() {
+            self.reject("it is empty", "give it a value, or remove it")
+        } else {
+            Some(text)
+        }
+    }
+
+    pub(super) fn string(&self) -> Option<String> {
+        self.text().map(String::from)
+    }
+
+    pub(super) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
+        let text = self.text()?;
+        let chosen = choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value);
+        chosen.or_else(|| {
+            self.reject(
+                "it has no such value",
+                suggest(text, choices.iter().map(|(name, _)| *name)),
+            )
+        })
+    }
+
+    pub(super) fn flag(&self, key: &str) -> bool {
+        let Some(field) = self.get(key) else { return false };
+        let truth = match &field.value.data {
+            Data::Bool(truth) => Some(*truth),
+            Data::Untyped(text) => text.parse().ok(),
+            _ => None,
+        };
+        truth.or_else(|| {
+            field.reject("it is not true or false", "write true or false, without quotes")
+        }) == Some(true)
+    }
+
+    pub(super) fn number(&self, key: &str, range: RangeInclusive<usize>) -> Option<usize> {
+        let field = self.get(key)?;
+        let number = match &field.value.data {
+            Data::Integer(number) => usize::try_from(*number).ok(),
+            Data::Untyped(text) => text.parse().ok(),
+            _ => None,
+        };
+        number.filter(|number| range.contains(number)).or_else(|| {
+            let remedy = format!(
+                "write a whole number from {} to {}, without quotes",
+                range.start(),
+                range.end()
+            );
+            field.reject("it is not a number in range", remedy)
+        })
+    }
+
+    pub(super) fn duration(&self, key: &str, shortest: Duration) -> Option<Duration> {
+        let field = self.get(key)?;
+        let parsed = match &field.value.data {
+            Data::Text(text) | Data::Untyped(text) => humantime::parse_duration(text).ok(),
+            _ => None,
+        };
+        parsed.filter(|duration| (shortest..=YEAR).contains(duration)).or_else(|| {
+            let cause = format!("it is not a duration from {shortest:?} to a year");
+            field.reject(cause, r#"write a number and a unit, like "60s", "5m" or "8h""#)
+        })
+    }
+
+    pub(super) fn base(&self) -> &'a Path {
+        &self.value.origin.document.base
+    }
+
+    pub(super) fn path(&self) -> Option<PathBuf> {
+        let text = self.text()?;
+        Some(match text.strip_prefix("~/").zip(std::env::home_dir()) {
+            Some((rest, home)) => home.join(rest),
+            None => self.base().join(text),
+        })
+    }
+
+    /// The path of a file that can be read now.
+    pub(super) fn file(&self) -> Option<PathBuf> {
+        let path = self.path()?;
+        match std::fs::read(&path) {
+            Ok(_) => Some(path),
+            Err(error) => self.unreadable(&path, &error),
+        }
+    }
+
+    fn unreadable<T>(&self, path: &Path, error: &std::io::Error) -> Option<T> {
+        self.reject(
+            format_args!("cannot read {}: {error}", path.display()),
+            "correct the path, or create the file",
+        )
+    }
+
+    pub(super) fn patterns(&self, normalize: impl Fn(&str) -> String) -> Option<Patterns> {
+        let texts = self.list(|item| item.text().map(&normalize))?;
+        Patterns::new(texts).map_or_else(
+            |error| self.reject(error, "write names, with * for any run of characters"),
+            Some,
+        )
+    }
+
+    pub(super) fn secret(&self) -> Option<Secret> {
+        const FORM: &str = r#"write { env = "VARIABLE" } or { file = "path" }"#;
+        match &self.value.data {
+            Data::Untyped(_) => return self.text().map(Secret::new),
+            Data::Table(_) => self.only(&["env", "file"]),
+            _ => return self.reject("a secret cannot stand in the configuration itself", FORM),
+        };
+        match (self.get("env"), self.get("file")) {
+            (Some(variable), None) => {
+                let name = variable.text()?;
+                // People paste the secret itself here, so only what looks like a name is repeated.
+                let plain = name
+                    .bytes()
+                    .all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
+                let shown = if plain { name } else { "that it names" };
+                let value =
+                    std::env::var(name).ok().filter(|value| !value.is_empty()).map(Secret::new);
+                value.or_else(|| {
+                    self.reject(
+                        format_args!("the variable {shown} is not set"),
+                        "set it before starting perpro",
+                    )
+                })
+            }
+            (None, Some(file)) => {
+                let path = file.path()?;
+                read_secret(&path).map_or_else(|error| self.unreadable(&path, &error), Some)
+            }
+            _ => self.reject("it needs exactly one of `env` and `file`", FORM),
+        }
+    }
+
+    /// Text or a secret, and whether it was a secret.
+    pub(super) fn text_or_secret(&self) -> Option<(Secret, bool)> {
+        match self.is_table() {
+            true => self.secret().map(|secret| (secret, true)),
+            false => self.any_text().map(|text| (Secret::new(text), false)),
+        }
+    }
+
+    pub(super) fn address(&self, text: &str, insecure_http: bool) -> Option<Address> {
+        let remedy = |error: &AddressError| match error {
+            AddressError::Invalid => r#"write a whole URL, like "https://host/path""#,
+            AddressError::UserInfo => "remove that, and give the secret as a credential",
+            AddressError::Insecure => "use https, or set insecure_http = true on this entry",
+        };
+        Address::parse(text, insecure_http)
+            .map_or_else(|error| self.reject(&error, remedy(&error)), Some)
+    }
+
+    /// Checks the name of an issuer, upstream or view.
+    pub(super) fn label(&self, name: &str) {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+        let valid = (1..=32).contains(&name.len())
+            && name.bytes().all(allowed)
+            && !name.contains("__")
+            && !name.ends_with('_');
+        if !valid {
+            self.complain(
+                "this name cannot be used",
+                "use up to 32 letters, digits, - and single _, not ending in _",
+            );
+        }
+    }
+}

@@ -1,0 +1,179 @@
+use std::time::Duration;
+
+use perpro_core::{LOCAL, Name};
+use perpro_identity::{ClaimNames, Introspection, IssuerSettings, KeySource, Workspace};
+
+use super::field::{Field, suggest};
+use super::value::Data;
+
+const KEYS: [&str; 11] = [
+    "url",
+    "jwks_url",
+    "jwks_file",
+    "jwks_refresh",
+    "jwks_max_age",
+    "audience",
+    "claims",
+    "workspace",
+    "require",
+    "introspection",
+    "insecure_http",
+];
+
+/// Anybody can get a token from these, for an audience of their choice.
+const PUBLIC_HOSTS: [&str; 3] =
+    ["token.actions.githubusercontent.com", "gitlab.com", "accounts.google.com"];
+const PUBLIC_TENANTS: [&str; 4] =
+    ["common", "organizations", "consumers", "9188040d-6c67-4c5b-b112-36a304b66dad"];
+
+pub(super) fn read(entries: &[(&str, Field<'_>)], workspaces: &[Name]) -> Vec<IssuerSettings> {
+    let mut issuers: Vec<IssuerSettings> = Vec::new();
+    for (name, field) in entries {
+        let Some(issuer) = one(name, field, workspaces) else { continue };
+        let prefix =
+            |issuer: &IssuerSettings| issuer.introspection.as_ref().map(|how| how.prefix.clone());
+        for other in &issuers {
+            if other.url.trim_end_matches('/') == issuer.url.trim_end_matches('/') {
+                field.complain(
+                    format_args!("`{}` has the same url", other.name),
+                    "merge the two; audience takes a list",
+                );
+            }
+            if let (Some(ours), Some(theirs)) = (prefix(&issuer), prefix(other))
+                && ours == theirs
+            {
+                field.complain(
+                    format_args!("an opaque token could be its own or `{}`'s, and must go to its issuer only", other.name),
+                    "give introspection.prefix: the text that this issuer's tokens start with",
+                );
+            }
+        }
+        issuers.push(issuer);
+    }
+    issuers
+}
+
+fn one(name: &str, field: &Field<'_>, workspaces: &[Name]) -> Option<IssuerSettings> {
+    field.only(&KEYS).label(name);
+    if name == LOCAL {
+        field.complain("`local` is the gateway's own issuer", "choose another name");
+    }
+    let insecure = field.flag("insecure_http");
+    let address = |field: Field<'_>| field.address(field.text()?, insecure);
+    let keys = match (field.get("jwks_url"), field.get("jwks_file")) {
+        (None, None) => Some(KeySource::Discovery),
+        (Some(url), None) => address(url).map(KeySource::Url),
+        (None, Some(file)) => file.file().map(KeySource::File),
+        (Some(_), Some(file)) => file.reject("jwks_url is given too", "keep one of them"),
+    };
+    let introspection = field.get("introspection").and_then(|how| {
+        how.only(&["client_id", "client_secret", "url", "prefix", "cache"]);
+        let client_id = how
+            .need("client_id", "name the gateway's client at this issuer")
+            .and_then(|id| id.string());
+        let secret = how
+            .need("client_secret", r#"write { env = "VARIABLE" }"#)
+            .and_then(|secret| secret.secret());
+        Some(Introspection {
+            url: how.get("url").and_then(address),
+            prefix: how.get("prefix").and_then(|prefix| prefix.string()).unwrap_or_default(),
+            cache: how.duration("cache", Duration::ZERO).unwrap_or(Duration::from_secs(5)),
+            client_id: client_id?,
+            client_secret: secret?,
+        })
+    });
+    let (claims, require, workspace) =
+        (claims(field), require(field), workspace(field, workspaces));
+    let keys_max_age = field
+        .duration("jwks_max_age", Duration::from_secs(1))
+        .unwrap_or(Duration::from_secs(24 * 3600));
+    let keys_refresh = field
+        .duration("jwks_refresh", Duration::from_millis(100))
+        .unwrap_or(Duration::from_secs(300));
+    let audiences =
+        field.get("audience").and_then(|audience| audience.list(Field::string)).unwrap_or_default();
+
+    let url = field.need("url", "give the issuer exactly as its tokens' `iss` has it")?;
+    let (text, address) = (url.string()?, address(url)?);
+    if is_public(&text) && require.is_empty() {
+        field.complain(
+            "this issuer serves the whole world, so anybody could authenticate",
+            r#"add require, like require = { repository_owner_id = ["123"] }"#,
+        );
+    }
+    Some(IssuerSettings {
+        name: name.to_owned(),
+        url: text,
+        address,
+        keys: keys?,
+        keys_refresh: keys_refresh.min(keys_max_age / 2),
+        keys_max_age,
+        audiences,
+        claims,
+        workspace: workspace?,
+        require,
+        introspection,
+    })
+}
+
+fn is_public(url: &str) -> bool {
+    let Ok(url) = url::Url::parse(url) else { return false };
+    let first = url.path().split('/').nth(1).unwrap_or_default().to_ascii_lowercase();
+    let host = url.host_str().unwrap_or_default().trim_end_matches('.');
+    let entra = host.starts_with("login.microsoft")
+        || host.ends_with("windows.net")
+        || url.path().contains("/v2.0");
+    (PUBLIC_HOSTS.contains(&host) && first.is_empty())
+        || (entra && PUBLIC_TENANTS.contains(&first.as_str()))
+}
+
+fn claims(issuer: &Field<'_>) -> ClaimNames {
+    let defaults = ClaimNames::default();
+    let Some(table) = issuer.get("claims") else { return defaults };
+    table.only(&["subject", "groups", "scopes", "workspace", "context", "name"]);
+    let (several, one) =
+        (|key| table.get(key)?.list(Field::string), |key| table.get(key)?.string());
+    ClaimNames {
+        subject: several("subject").unwrap_or(defaults.subject),
+        groups: several("groups").unwrap_or(defaults.groups),
+        scopes: several("scopes").unwrap_or(defaults.scopes),
+        context: one("context"),
+        name: one("name"),
+    }
+}
+
+fn require(issuer: &Field<'_>) -> Vec<(String, Vec<serde_json::Value>)> {
+    let value = |field: &Field<'_>| match field.value.data {
+        Data::Integer(_) | Data::Bool(_) => Some(field.value.content()),
+        _ => field.text().map(Into::into),
+    };
+    let entries = issuer.get("require").map(|table| table.entries()).unwrap_or_default();
+    entries
+        .into_iter()
+        .map(|(claim, values)| (claim.to_owned(), values.list(value).unwrap_or_default()))
+        .collect()
+}
+
+fn workspace(issuer: &Field<'_>, declared: &[Name]) -> Option<Workspace> {
+    let fixed = match (
+        issuer.get("claims").and_then(|claims| claims.get("workspace")),
+        issuer.get("workspace"),
+    ) {
+        (Some(claim), None) => return claim.string().map(Workspace::Claim),
+        (Some(_), Some(fixed)) => {
+            return fixed.reject("claims.workspace is given too", "keep one of them");
+        }
+        (None, fixed) => fixed,
+    };
+    let name = fixed.as_ref().map_or_else(|| Some(Name::default_workspace()), super::name)?;
+    if declared.contains(&name) {
+        return Some(Workspace::Fixed(name));
+    }
+    let cause = format!("its callers would be in the workspace `{name}`, which is not declared");
+    match fixed {
+        Some(fixed) => {
+            fixed.reject(cause, suggest(name.as_str(), declared.iter().map(Name::as_str)))
+        }
+        None => issuer.reject(cause, "set workspace or claims.workspace on this issuer"),
+    }
+}

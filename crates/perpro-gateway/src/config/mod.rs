@@ -1,0 +1,266 @@
+//! The configuration. docs/configuration.md describes every setting.
+
+mod field;
+mod issuers;
+mod listener;
+mod rules;
+mod source;
+mod upstreams;
+mod value;
+
+use std::fmt;
+use std::path::PathBuf;
+
+use etcetera::BaseStrategy;
+use perpro_core::{Access, LOCAL, Limits, Name, Printable, Qualified};
+use perpro_identity::IssuerSettings;
+use perpro_policy::{Patterns, Policy};
+
+pub(crate) use field::read_secret;
+use field::{Field, Notes, suggest};
+pub use listener::{Listener, Tls};
+pub use source::Source;
+pub use upstreams::{Credential, UpstreamConfig};
+
+const TOP_KEYS: [&str; 14] = [
+    "listen",
+    "public_url",
+    "tls",
+    "allowed_hosts",
+    "allowed_origins",
+    "state_dir",
+    "threads",
+    "workspaces",
+    "limits",
+    "evidence",
+    "issuers",
+    "upstreams",
+    "views",
+    "rules",
+];
+
+#[derive(Debug)]
+pub struct Problem {
+    /// `file:line`, or a variable's name.
+    pub place: String,
+    pub cause: String,
+    pub remedy: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}: {}\n  help: {}",
+            Printable(&self.place),
+            Printable(&self.cause),
+            Printable(&self.remedy)
+        )
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the configuration cannot be used\n{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
+pub struct ConfigError(pub Vec<Problem>);
+
+impl From<Problem> for ConfigError {
+    fn from(problem: Problem) -> Self {
+        Self(vec![problem])
+    }
+}
+
+/// What can be known without any secret. Commands that only touch stored state read no more.
+pub struct Outline {
+    pub state_dir: PathBuf,
+    pub rotate_bytes: u64,
+    pub workspaces: Vec<Name>,
+    /// With `local`.
+    pub issuers: Vec<String>,
+    pub upstreams: Vec<UpstreamOutline>,
+    pub policy: Policy,
+}
+
+#[derive(Clone)]
+pub struct UpstreamOutline {
+    pub name: String,
+    pub read_only: Patterns,
+    pub trust_hints: bool,
+    pub pin: bool,
+}
+
+pub struct Config {
+    pub outline: Outline,
+    pub listener: Listener,
+    pub threads: Option<usize>,
+    pub limits: Limits,
+    pub issuers: Vec<IssuerSettings>,
+    pub upstreams: Vec<UpstreamConfig>,
+    pub views: Vec<(String, Patterns)>,
+    /// Likely mistakes that are safe to run with.
+    pub warnings: Vec<Problem>,
+}
+
+fn checked<T>(
+    source: &Source,
+    read: impl FnOnce(&Field<'_>) -> T,
+) -> Result<(T, Vec<Problem>), ConfigError> {
+    let notes = Notes::default();
+    let read = read(Field::root(&source.0, &notes).only(&TOP_KEYS));
+    let problems = notes.problems.into_inner();
+    if problems.is_empty() {
+        Ok((read, notes.warnings.into_inner()))
+    } else {
+        Err(ConfigError(problems))
+    }
+}
+
+fn section<'a>(root: &Field<'a>, key: &str) -> Vec<(&'a str, Field<'a>)> {
+    root.get(key).map(|section| section.entries()).unwrap_or_default()
+}
+
+fn name(field: &Field<'_>) -> Option<Name> {
+    Name::new(field.text()?).map_or_else(|error| field.reject(error, "write a plain name"), Some)
+}
+
+impl Outline {
+    pub fn load(source: &Source) -> Result<Self, ConfigError> {
+        checked(source, |root| {
+            Self::read(root, &section(root, "issuers"), &section(root, "upstreams"))
+        })
+        .map(|(outline, _)| outline)
+    }
+
+    fn read(
+        root: &Field<'_>,
+        issuers: &[(&str, Field<'_>)],
+        upstreams: &[(&str, Field<'_>)],
+    ) -> Self {
+        let state_dir =
+            root.get("state_dir").map_or_else(|| default_state_dir(root), |field| field.path());
+        let evidence = root.get("evidence");
+        let rotate_bytes = evidence.and_then(|evidence| {
+            evidence.only(&["rotate_bytes"]).number("rotate_bytes", 1024..=1 << 30)
+        });
+        let workspaces = root.get("workspaces").and_then(|field| field.list(name));
+        let workspaces = workspaces.unwrap_or_else(|| vec![Name::default_workspace()]);
+        let issuers: Vec<_> =
+            issuers.iter().map(|(name, _)| *name).chain([LOCAL]).map(String::from).collect();
+        let upstreams: Vec<_> =
+            upstreams.iter().map(|(name, field)| upstreams::outline(name, field)).collect();
+        let policy = rules::read(
+            root,
+            &rules::Known { workspaces: &workspaces, issuers: &issuers, upstreams: &upstreams },
+        );
+        let rotate_bytes = rotate_bytes.unwrap_or(64 << 20) as u64;
+        Self {
+            state_dir: state_dir.unwrap_or_default(),
+            rotate_bytes,
+            workspaces,
+            issuers,
+            upstreams,
+            policy,
+        }
+    }
+
+    /// A name as an operator types it. One without an issuer is the gateway's own.
+    pub fn qualify(&self, text: &str) -> Result<Qualified, String> {
+        let (issuer, id) = text.split_once(':').unwrap_or((LOCAL, text));
+        if !self.issuers.iter().any(|known| known == issuer) {
+            return Err(format!(
+                "there is no issuer `{issuer}`; {}",
+                suggest(issuer, self.issuers.iter().map(String::as_str))
+            ));
+        }
+        Qualified::new(issuer, id).map_err(|error| error.to_string())
+    }
+
+    /// The named workspace, or the only one that could be meant.
+    pub fn workspace(&self, text: Option<&str>) -> Result<Name, String> {
+        let wanted = match (text, self.workspaces.as_slice()) {
+            (None, [only]) => return Ok(only.clone()),
+            _ => text.unwrap_or("default"),
+        };
+        let found = self.workspaces.iter().find(|workspace| workspace.as_str() == wanted).cloned();
+        found.ok_or_else(|| {
+            format!(
+                "there is no workspace `{wanted}`; {}",
+                suggest(wanted, self.workspaces.iter().map(Name::as_str))
+            )
+        })
+    }
+}
+
+impl UpstreamOutline {
+    /// `hints` are the tool's `readOnlyHint` and `destructiveHint`.
+    pub fn access(&self, tool: &str, (read_only, destructive): (bool, bool)) -> Access {
+        if self.read_only.matches(tool) || (self.trust_hints && read_only) {
+            Access::Read
+        } else if self.trust_hints && !destructive {
+            Access::Write
+        } else {
+            Access::Destructive
+        }
+    }
+}
+
+impl Config {
+    pub fn load(source: &Source) -> Result<Self, ConfigError> {
+        checked(source, Self::read).map(|(config, warnings)| Self { warnings, ..config })
+    }
+
+    fn read(root: &Field<'_>) -> Self {
+        let (issuers, upstreams) = (section(root, "issuers"), section(root, "upstreams"));
+        let (outline, limits) = (Outline::read(root, &issuers, &upstreams), limits(root));
+        let view = |(name, view): (&str, Field<'_>)| {
+            view.label(name);
+            if outline.upstreams.iter().any(|upstream| upstream.name == name) {
+                view.complain("an upstream has the same name", "rename the view");
+            }
+            let tools = view
+                .only(&["tools"])
+                .need("tools", r#"list its tools, like ["tracker__search_*"]"#)?;
+            Some((name.to_owned(), tools.patterns(str::to_owned)?))
+        };
+        let described = upstreams.iter().zip(&outline.upstreams);
+        Self {
+            listener: listener::read(root),
+            threads: root.number("threads", 1..=1024),
+            limits,
+            issuers: issuers::read(&issuers, &outline.workspaces),
+            upstreams: described
+                .filter_map(|((_, field), own)| {
+                    upstreams::read(field, own, &outline.state_dir, limits)
+                })
+                .collect(),
+            views: section(root, "views").into_iter().filter_map(view).collect(),
+            warnings: Vec::new(),
+            outline,
+        }
+    }
+}
+
+fn limits(root: &Field<'_>) -> Limits {
+    let mut limits = Limits::CEILING;
+    let Some(table) = root.get("limits") else { return limits };
+    let Limits { token_bytes, actors, request_bytes, result_bytes, json_depth, tools } =
+        &mut limits;
+    let settings = [
+        ("token_bytes", token_bytes),
+        ("actors", actors),
+        ("request_bytes", request_bytes),
+        ("result_bytes", result_bytes),
+        ("json_depth", json_depth),
+        ("tools", tools),
+    ];
+    table.only(&settings.each_ref().map(|(key, _)| *key));
+    for (key, limit) in settings {
+        *limit = table.number(key, 1..=*limit).unwrap_or(*limit);
+    }
+    limits
+}
+
+fn default_state_dir(root: &Field<'_>) -> Option<PathBuf> {
+    let dirs = etcetera::choose_base_strategy().ok();
+    let dir = dirs.map(|dirs| dirs.state_dir().unwrap_or_else(|| dirs.data_dir()).join("perpro"));
+    dir.or_else(|| root.reject("this user has no home for perpro's state", "set state_dir"))
+}

@@ -1,0 +1,168 @@
+use std::collections::HashSet;
+
+use perpro_core::{Access, Digest, Name, Qualified, SEPARATOR};
+use perpro_policy::{Condition, Effect, Patterns, Policy, Rule, What, Who, normalize_uri};
+
+use super::UpstreamOutline;
+use super::field::{Field, suggest};
+
+const CALLER_KEYS: [&str; 7] =
+    ["subjects", "groups", "issuers", "actors", "clients", "scopes", "workspaces"];
+const OTHER_KEYS: [&str; 8] =
+    ["name", "effect", "upstreams", "tools", "prompts", "resources", "access", "when"];
+
+pub(super) struct Known<'a> {
+    pub(super) workspaces: &'a [Name],
+    pub(super) issuers: &'a [String],
+    pub(super) upstreams: &'a [UpstreamOutline],
+}
+
+pub(super) fn read(root: &Field<'_>, known: &Known<'_>) -> Policy {
+    let fields = root.get("rules").map(|rules| rules.items()).unwrap_or_default();
+    let (mut rules, mut names) = (Vec::new(), HashSet::new());
+    for field in &fields {
+        let Some(rule) = one(field, known) else { continue };
+        if !names.insert(rule.name.clone()) {
+            field.complain(
+                format_args!("two rules are named `{}`", rule.name),
+                "rename one: the evidence names the rule",
+            );
+        }
+        rules.push(rule);
+    }
+    Policy::new(
+        rules,
+        Digest::of_parts(fields.iter().map(|field| field.value.content().to_string())),
+    )
+}
+
+fn one(field: &Field<'_>, known: &Known<'_>) -> Option<Rule> {
+    field.only(&[CALLER_KEYS.as_slice(), &OTHER_KEYS].concat());
+    let name = field
+        .need("name", "name the rule: the evidence refers to it")
+        .and_then(|name| name.string());
+    let effect = field.need("effect", r#"write effect = "allow" or "deny""#);
+    let effect = effect
+        .and_then(|effect| effect.choice(&[("allow", Effect::Allow), ("deny", Effect::Deny)]));
+    let reader = Reader { known, denies: effect == Some(Effect::Deny) };
+
+    let qualified = |key| field.get(key)?.list(|item| reader.qualified(item));
+    let who = Who {
+        subjects: qualified("subjects"),
+        groups: qualified("groups"),
+        actors: qualified("actors"),
+        clients: qualified("clients"),
+        issuers: field.get("issuers").and_then(|list| {
+            list.list(|item| item.string().inspect(|name| reader.issuer(item, name)))
+        }),
+        scopes: field.get("scopes").and_then(|list| list.list(Field::string)),
+        workspaces: field
+            .get("workspaces")
+            .and_then(|list| list.list(|item| reader.workspace(item))),
+    };
+    let access = Access::ALL.map(|access| (access.as_str(), access));
+    let what = What {
+        upstreams: field.get("upstreams").and_then(|list| list.list(|item| reader.upstream(item))),
+        tools: field.get("tools").and_then(|list| reader.names(&list)),
+        prompts: field.get("prompts").and_then(|list| reader.names(&list)),
+        resources: field
+            .get("resources")
+            .and_then(|list| list.patterns(|pattern| reader.uri(pattern))),
+        access: field.get("access").and_then(|list| list.list(|item| item.choice(&access))),
+    };
+    let when = field.get("when").and_then(|when| {
+        let remedy = r#"write a CEL expression, like 'args.project == "Security"'"#;
+        Condition::compile(when.text()?).map_or_else(|error| when.reject(error, remedy), Some)
+    });
+    if effect == Some(Effect::Allow) && CALLER_KEYS.iter().all(|key| field.get(key).is_none()) {
+        field.complain(
+            "this allow does not say whom it is for",
+            format_args!("add one of: {}", CALLER_KEYS.join(", ")),
+        );
+    }
+    Some(Rule { name: name?, effect: effect?, who, what, when })
+}
+
+struct Reader<'a> {
+    known: &'a Known<'a>,
+    denies: bool,
+}
+
+impl Reader<'_> {
+    /// An entry that can never match grants nothing in an `allow`, but is a hole in a `deny`.
+    fn never_matches(&self, field: &Field<'_>, cause: String, remedy: String) {
+        if self.denies { field.complain(cause, remedy) } else { field.warn(cause, remedy) }
+    }
+
+    fn among<'k>(
+        &self,
+        field: &Field<'_>,
+        kind: &str,
+        name: &str,
+        known: impl Iterator<Item = &'k str> + Clone,
+    ) {
+        if !known.clone().any(|known| known == name) {
+            self.never_matches(field, format!("there is no {kind} `{name}`"), suggest(name, known));
+        }
+    }
+
+    fn upstream_names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.known.upstreams.iter().map(|upstream| upstream.name.as_str())
+    }
+
+    fn issuer(&self, field: &Field<'_>, name: &str) {
+        self.among(field, "issuer", name, self.known.issuers.iter().map(String::as_str));
+    }
+
+    fn workspace(&self, field: &Field<'_>) -> Option<Name> {
+        let known = self.known.workspaces.iter().map(Name::as_str);
+        super::name(field).inspect(|name| self.among(field, "workspace", name.as_str(), known))
+    }
+
+    fn upstream(&self, field: &Field<'_>) -> Option<String> {
+        field.string().inspect(|name| self.among(field, "upstream", name, self.upstream_names()))
+    }
+
+    fn qualified(&self, field: &Field<'_>) -> Option<Qualified> {
+        let text = field.text()?;
+        if text.ends_with('*') {
+            return field.reject(
+                format_args!("`{text}`: names are matched exactly"),
+                "use issuers, groups or when to cover many",
+            );
+        }
+        let remedy = || {
+            format!(
+                "put its issuer first, like \"{}:{text}\"",
+                self.known.issuers.first().map_or("", String::as_str)
+            )
+        };
+        let name = Qualified::parse(text)
+            .map_or_else(|error| field.reject(format_args!("`{text}`: {error}"), remedy()), Some);
+        name.inspect(|name| self.issuer(field, name.issuer()))
+    }
+
+    fn names(&self, list: &Field<'_>) -> Option<Patterns> {
+        let patterns = list.patterns(str::to_owned)?;
+        for (field, pattern) in list.items().iter().zip(patterns.texts()) {
+            if !self.upstream_names().any(|upstream| Patterns::reaches(pattern, upstream)) {
+                let remedy = match pattern.split_once(SEPARATOR) {
+                    Some((upstream, _)) => suggest(upstream, self.upstream_names()),
+                    None => format!(
+                        "put the upstream first, like \"{}__{pattern}\"",
+                        self.upstream_names().next().unwrap_or("*")
+                    ),
+                };
+                self.never_matches(field, format!("`{pattern}` fits no upstream"), remedy);
+            }
+        }
+        Some(patterns)
+    }
+
+    fn uri(&self, pattern: &str) -> String {
+        match pattern.split_once(SEPARATOR).filter(|(upstream, _)| !upstream.contains(':')) {
+            Some((upstream, uri)) => [upstream, SEPARATOR, &normalize_uri(uri)].concat(),
+            None => normalize_uri(pattern).into_owned(),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Which upstreams an address serves, and under which names.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use perpro_core::{Digest, SEPARATOR, clip};
+use perpro_policy::{Target, TargetKind};
+
+use crate::Gateway;
+use crate::route::Route;
+
+/// Clients add a prefix of their own, and models take 64 characters.
+const LONGEST_NAME: usize = 48;
+const HASH_DIGITS: usize = 8;
+/// An opaque URI, so that no client normalizes the one inside.
+const SCHEME: &str = "perpro:";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Endpoint(Scope);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Scope {
+    All,
+    Upstream(usize),
+    View(usize),
+    /// Answers like an upstream of which the caller may use nothing.
+    Unknown,
+}
+
+impl Gateway {
+    /// `/mcp`, or `/mcp/NAME`.
+    pub fn endpoint(&self, name: Option<&str>) -> Endpoint {
+        let Some(name) = name else { return Endpoint(Scope::All) };
+        let upstream =
+            self.routes.iter().position(|route| route.name() == name).map(Scope::Upstream);
+        let view = || self.views.iter().position(|(view, _)| view == name).map(Scope::View);
+        Endpoint(upstream.or_else(view).unwrap_or(Scope::Unknown))
+    }
+
+    pub(crate) fn route(&self, name: &str) -> Option<&Arc<Route>> {
+        self.routes.iter().find(|route| route.name() == name)
+    }
+}
+
+impl Endpoint {
+    /// Whether names and URIs are shown as the upstream has them.
+    pub(crate) fn is_direct(self) -> bool {
+        matches!(self.0, Scope::Upstream(_) | Scope::Unknown)
+    }
+
+    pub fn is_unknown(self) -> bool {
+        self.0 == Scope::Unknown
+    }
+
+    pub(crate) fn reaches(self, gateway: &Gateway, route: &Route, kind: TargetKind) -> bool {
+        match self.0 {
+            Scope::All => true,
+            Scope::Upstream(index) => index == route.index,
+            Scope::View(index) => {
+                kind == TargetKind::Tool
+                    && gateway.views.get(index).is_some_and(|view| view.1.reach(route.name()))
+            }
+            Scope::Unknown => false,
+        }
+    }
+
+    /// Whether it serves this, of an upstream that it reaches.
+    pub(crate) fn shows(self, gateway: &Gateway, target: &Target) -> bool {
+        let Scope::View(index) = self.0 else { return true };
+        gateway.views.get(index).is_some_and(|view| view.1.matches(target.full_name()))
+    }
+
+    /// The upstream that a client's name or URI belongs to, and the rest of it.
+    pub(crate) fn split<'a, 'g>(
+        self,
+        gateway: &'g Gateway,
+        kind: TargetKind,
+        shown: &'a str,
+    ) -> Option<(&'g Arc<Route>, &'a str)> {
+        let (route, rest) = match (self.0, kind) {
+            (Scope::Upstream(index), _) => (gateway.routes.get(index)?, shown),
+            (_, TargetKind::Resource) => shown
+                .strip_prefix(SCHEME)?
+                .split_once(':')
+                .and_then(|(name, uri)| Some((gateway.route(name)?, uri)))?,
+            _ => shown
+                .split_once(SEPARATOR)
+                .and_then(|(name, rest)| Some((gateway.route(name)?, rest)))?,
+        };
+        self.reaches(gateway, route, kind).then_some((route, rest))
+    }
+
+    pub(crate) fn show_uri<'a>(self, upstream: &str, uri: &'a str) -> Cow<'a, str> {
+        if self.is_direct() { uri.into() } else { [SCHEME, upstream, ":", uri].concat().into() }
+    }
+}
+
+fn is_allowed(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+}
+
+pub(crate) fn is_showable(full_name: &str) -> bool {
+    full_name.len() <= LONGEST_NAME && full_name.chars().all(is_allowed)
+}
+
+/// A name that every client takes, for one that some would not. It depends on nothing but the
+/// name and on `attempt`, which is above 0 only if the result was taken.
+pub(crate) fn stand_in(full_name: &str, attempt: u32) -> String {
+    let readable: String =
+        full_name.chars().take(LONGEST_NAME).map(|c| if is_allowed(c) { c } else { '_' }).collect();
+    let hash = Digest::of_parts([full_name.as_bytes(), &attempt.to_le_bytes()]).short(HASH_DIGITS);
+    format!("{}_{hash}", clip(&readable, LONGEST_NAME - HASH_DIGITS - 1))
+}
+
+pub(crate) fn may_be_stand_in(name: &str) -> bool {
+    name.rsplit_once('_').is_some_and(|(_, hash)| {
+        hash.len() == HASH_DIGITS && hash.bytes().all(|byte| byte.is_ascii_hexdigit())
+    })
+}

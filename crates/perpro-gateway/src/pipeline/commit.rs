@@ -1,0 +1,203 @@
+//! Obtains the credential, writes the decision, and sees to it that an outcome follows.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use perpro_core::{Id, Secret};
+use perpro_evidence::{Asker, Durability, Effect, Kind, Outcome, Record, Verdict, Written};
+use perpro_identity::Caller;
+use perpro_policy::Target;
+use perpro_upstream::{Fault, Reach};
+use perpro_wire::{Node, sse};
+use serde_json::value::RawValue;
+
+use super::Permit;
+use crate::Gateway;
+use crate::asked::Asked;
+use crate::pipeline::Resolved;
+use crate::refusal::{Refusal, Stop, Told, about};
+
+/// A longer value of a recorded argument is left out.
+const LONGEST_FIELD: usize = 1024;
+
+/// A permitted request with the credential that it will present.
+pub(crate) struct Brokered<'p, 'a> {
+    permit: &'p Permit<'a>,
+    credential: Option<Secret>,
+}
+
+/// A request whose decision is in the evidence. Nothing else can be dispatched.
+pub(crate) struct Committed<'a> {
+    pub(super) asked: &'a Asked,
+    pub(super) resolved: &'a Resolved,
+    pub(crate) credential: Option<Secret>,
+    pub(crate) receipt: Receipt,
+    _written: Written,
+}
+
+impl<'a> Permit<'a> {
+    pub(crate) fn broker(&self) -> Result<Brokered<'_, 'a>, Box<Refusal>> {
+        let Resolved { route, target, .. } = self.resolved();
+        let credential = route.credential(Some(&self.asked().visit.caller));
+        Ok(Brokered {
+            permit: self,
+            credential: credential.map_err(|fault| Refusal::fault(&fault).about(target))?,
+        })
+    }
+}
+
+impl<'a> Brokered<'_, 'a> {
+    pub(crate) async fn commit(self, call: Id, round: u32) -> Result<Committed<'a>, Stop> {
+        let (asked, resolved) = (self.permit.asked(), self.permit.resolved());
+        let Resolved { route, target, .. } = resolved;
+        let (gateway, round) = (&asked.gateway, Some(round).filter(|round| *round > 1));
+        let written = {
+            let arguments = resolved.arguments.as_ref().map(|arguments| arguments.node());
+            let writes = target.access().is_write();
+            let values =
+                arguments.filter(|_| writes).map(|arguments| gateway.digests.values(arguments));
+            let fields = arguments.and_then(|arguments| fields(arguments, &route.record));
+            let decision = Record {
+                kind: Kind::Decision,
+                call: Some(call),
+                round,
+                access: Some(target.access()),
+                verdict: Some(Verdict::Allow),
+                rule: Some(self.permit.rule()),
+                posture: Some(route.source.posture()),
+                audience: route.source.audience(),
+                arguments: self.permit.arguments(),
+                fields: fields.as_deref(),
+                values: values.as_deref(),
+                ..asked.record()
+            };
+            gateway.log.append(
+                &about(target, decision),
+                if writes { Durability::Disk } else { Durability::System },
+            )
+        };
+        // Made before the wait, in which the client may leave.
+        let mut receipt = Receipt {
+            gateway: gateway.clone(),
+            caller: asked.visit.caller.clone(),
+            target: target.clone(),
+            effectful: target.access().is_write() && resolved.arguments.is_some(),
+            started: Instant::now(),
+            state: State::Unsent,
+            call,
+            round,
+        };
+        let written = written.await.inspect_err(|_| receipt.state = State::Settled)?;
+        Ok(Committed { asked, resolved, credential: self.credential, receipt, _written: written })
+    }
+}
+
+/// The arguments that the operator chose to have recorded.
+fn fields(arguments: Node<'_>, names: &[String]) -> Option<Box<RawValue>> {
+    let field = |name: &String| {
+        let value =
+            arguments.get(name).or_else(|| name.split('.').try_fold(arguments, Node::get))?;
+        (value.raw().len() <= LONGEST_FIELD).then(|| (Bytes::from(name.clone()), value.bytes()))
+    };
+    let fields = Some(names.iter().filter_map(field).collect::<perpro_wire::Object>())
+        .filter(|fields| !fields.is_empty())?;
+    let mut json = Vec::new();
+    fields.write(&mut json);
+    sse::unfold(&mut json);
+    serde_json::from_slice(&json).ok()
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Unsent,
+    Sent,
+    Settled,
+}
+
+/// Owes the evidence an outcome. Dropped unsettled, it records what is known of a cancellation.
+pub(crate) struct Receipt {
+    gateway: Arc<Gateway>,
+    caller: Caller,
+    target: Arc<Target>,
+    effectful: bool,
+    call: Id,
+    round: Option<u32>,
+    started: Instant,
+    state: State,
+}
+
+impl Receipt {
+    pub(crate) fn mark_sent(&mut self) {
+        if self.state == State::Unsent {
+            self.state = State::Sent;
+        }
+    }
+
+    /// For a call that goes on under the receipt of its next round.
+    pub(super) fn hand_on(&mut self) {
+        self.state = State::Settled;
+    }
+
+    /// Records the end of a round, while the call stays in flight.
+    pub(super) fn pause(&self) {
+        self.note(Outcome::InputRequired, Effect::Unknown, Record::default());
+    }
+
+    /// For a call that the upstream answered.
+    pub(crate) fn settle(&mut self, outcome: Outcome, cause: Option<&str>) -> Id {
+        // A tool that reports an error may have done half of its work.
+        let effect =
+            if outcome == Outcome::Completed { Effect::Committed } else { Effect::Unknown };
+        self.note(outcome, effect, Record { cause, ..Record::default() });
+        self.state = State::Settled;
+        self.call
+    }
+
+    pub(crate) fn fail(&mut self, fault: &Fault) -> Stop {
+        tracing::warn!(upstream = self.target.upstream(), call = %self.call, "{}", perpro_core::Printable(fault));
+        let told = Told::fault(fault);
+        let (outcome, effect) = if fault.reach == Reach::Unknown {
+            (Outcome::Unknown, Effect::Unknown)
+        } else {
+            (Outcome::Failed, Effect::None)
+        };
+        self.note(
+            outcome,
+            effect,
+            Record {
+                code: told.code(),
+                cause: Some(fault.cause),
+                detail: Some(&fault.detail),
+                ..Record::default()
+            },
+        );
+        self.state = State::Settled;
+        Stop::Settled(self.call, told)
+    }
+
+    fn note(&self, outcome: Outcome, effect: Effect, why: Record<'_>) {
+        let record = Record {
+            kind: Kind::Outcome,
+            asker: Asker::new(self.caller.identity(), self.caller.credential()),
+            call: Some(self.call),
+            round: self.round,
+            outcome: Some(outcome),
+            effect: self.effectful.then_some(effect),
+            micros: u64::try_from(self.started.elapsed().as_micros()).ok(),
+            ..why
+        };
+        self.gateway.log.note(&about(&self.target, record));
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        let (outcome, effect) = match self.state {
+            State::Unsent => (Outcome::Cancelled, Effect::None),
+            State::Sent => (Outcome::Unknown, Effect::Unknown),
+            State::Settled => return,
+        };
+        self.note(outcome, effect, Record { cause: Some("cancelled"), ..Record::default() });
+    }
+}

@@ -1,0 +1,178 @@
+//! A call from its dispatch to its response, and what the upstream says in between.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use perpro_upstream::{Ask, Event, Exchange, Fault, Outgoing, Response};
+use perpro_wire::{
+    Capabilities, Era, Level, Message, Method, Notification, Object, meta, mirror, notice,
+};
+use tokio::time::{Instant, timeout_at};
+
+use super::commit::{Committed, Receipt};
+use super::rounds::{INPUT_WAIT, input_request};
+use crate::asked::Asked;
+use crate::catalog::Slots;
+use crate::refusal::Stop;
+
+/// Dropping it cancels the call.
+pub(crate) struct Flight {
+    exchange: Exchange<Slots>,
+    pub(super) receipt: Receipt,
+    timeout: Duration,
+    /// What an old server waits to hear from a new client, by key.
+    asks: Vec<(Bytes, Ask)>,
+    asked_so_far: u32,
+}
+
+pub(super) enum Landing {
+    Response(Response),
+    /// The server wants input, which this client can only be asked for in an answer.
+    Asking,
+}
+
+impl Flight {
+    /// `round` holds the parameters that answer the round before.
+    pub(super) fn dispatch(committed: Committed<'_>, method: Method, round: &Object) -> Self {
+        let Committed { asked, resolved, credential, receipt, .. } = committed;
+        let mut params = resolved.params.clone();
+        params.retain(|key| !matches!(key, b"inputResponses" | b"requestState"));
+        let mut outgoing = Outgoing {
+            meta: asked.meta.clone(),
+            capabilities: asked.capabilities.clone(),
+            level: asked.level.filter(|_| asked.visit.streams),
+            progress: asked.progress_token.is_some() && asked.visit.streams,
+            ..Outgoing::new(method, params.into_iter().chain(round.clone()).collect())
+        };
+        if asked.era() == Era::Old && asked.session().is_none() {
+            outgoing.capabilities = Capabilities::NONE;
+        }
+        if let Some((entry, arguments)) = resolved.entry.as_ref().zip(resolved.arguments.as_ref()) {
+            outgoing.param_headers.extend(entry.params.headers(arguments.node()));
+            // Those that the schema does not name are an intermediary's to pass on.
+            let unknown = |name: &http::HeaderName| {
+                name.as_str().starts_with(mirror::PARAM_PREFIX) && !entry.params.has(name)
+            };
+            let passed = asked
+                .visit
+                .headers
+                .iter()
+                .filter(|(name, _)| asked.era() == Era::New && unknown(name));
+            outgoing
+                .param_headers
+                .extend(passed.map(|(name, value)| (name.clone(), value.clone())));
+        }
+        let (exchange, timeout) = (
+            resolved.session.request(outgoing, credential),
+            resolved.route.upstream.settings().timeout,
+        );
+        Self { exchange, receipt, timeout, asks: Vec::new(), asked_so_far: 0 }
+    }
+
+    /// Gives a parked call the input that it waits for. It is not sent again.
+    pub(super) fn resume(mut self, committed: Committed<'_>, round: &Object) -> Self {
+        std::mem::replace(&mut self.receipt, committed.receipt).hand_on();
+        let responses = round.object("inputResponses").unwrap_or_default();
+        for (key, ask) in std::mem::take(&mut self.asks) {
+            match responses.object(&String::from_utf8_lossy(&key)) {
+                Some(response) => _ = ask.answer.send(Ok(response)),
+                None => self.asks.push((key, ask)),
+            }
+        }
+        self
+    }
+
+    /// As the `inputRequests` of a result.
+    pub(super) fn input_requests(&self) -> Object {
+        self.asks
+            .iter()
+            .map(|(key, ask)| (key.clone(), input_request(&ask.method, ask.params.clone())))
+            .collect()
+    }
+
+    /// `progress` is the highest value that this client has been told.
+    pub(super) async fn follow(
+        &mut self,
+        asked: &Asked,
+        progress: &mut Option<f64>,
+    ) -> Result<Landing, Stop> {
+        let (mut deadline, mut questions, floor) =
+            (Instant::now() + self.timeout, Vec::new(), *progress);
+        while self.asks.is_empty() {
+            let event = timeout_at(deadline, self.exchange.next()).await.unwrap_or_else(|_| {
+                let detail = format!("no answer within {:?}", self.timeout);
+                Err(if self.exchange.is_sent() {
+                    Fault::unknown("timeout", detail)
+                } else {
+                    Fault::not_run("timeout", detail)
+                })
+            });
+            let message = match event.map_err(|fault| self.receipt.fail(&fault))? {
+                Event::Response(response) => return Ok(Landing::Response(response)),
+                Event::Notice(notification) => relay(asked, notification, floor, progress),
+                Event::Ask(ask) if asked.era() == Era::New => {
+                    self.asked_so_far += 1;
+                    self.asks.push((format!("input-{}", self.asked_so_far).into(), ask));
+                    None
+                }
+                Event::Ask(Ask { method, params, answer, .. }) => {
+                    asked.session().filter(|_| asked.visit.streams).map(|session| {
+                        let (request, question) = session.ask(method, params, answer);
+                        questions.push(question);
+                        // A person's time to think is not the server's.
+                        deadline = Instant::now() + INPUT_WAIT + self.timeout;
+                        request
+                    })
+                }
+            };
+            if let Some(message) = message {
+                // A client that stops reading must not hold the call open.
+                let stalled = |_| {
+                    self.receipt
+                        .fail(&Fault::unknown("timeout", "the client stopped reading its stream"))
+                };
+                Box::pin(timeout_at(deadline, asked.outlet.say(&message)))
+                    .await
+                    .map_err(stalled)?;
+            }
+        }
+        Ok(Landing::Asking)
+    }
+}
+
+impl Drop for Flight {
+    fn drop(&mut self) {
+        if self.exchange.is_sent() {
+            self.receipt.mark_sent();
+        }
+    }
+}
+
+impl Asked {
+    /// Without a level, a new client gets no log and an old one whatever the server sends.
+    pub(crate) fn wants_log(&self, params: &Object) -> bool {
+        let wanted = self.session().map_or(self.level, |session| *session.level.lock());
+        let level = params.get("level").and_then(|level| Level::parse(level));
+        wanted.map_or(self.era() == Era::Old, |wanted| level.is_some_and(|level| level >= wanted))
+    }
+}
+
+/// A new server counts from the start in each round, but progress on one request must rise.
+fn relay(
+    asked: &Asked,
+    mut notification: Notification,
+    floor: Option<f64>,
+    highest: &mut Option<f64>,
+) -> Option<Message> {
+    let wanted = match &*notification.method {
+        notice::PROGRESS => {
+            notification.params.set(meta::PROGRESS_TOKEN, asked.progress_token.clone()?);
+            let value = notification.params.number("progress");
+            *highest = if value > *highest { value } else { *highest };
+            floor.is_none() || value > floor
+        }
+        notice::LOG => asked.wants_log(&notification.params),
+        _ => false,
+    };
+    (wanted && asked.visit.streams).then_some(Message::Notification(notification))
+}

@@ -1,0 +1,242 @@
+//! Calls that stop to ask the client for input.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use futures_util::future::try_join_all;
+use http::StatusCode;
+use parking_lot::Mutex;
+use perpro_core::{Digest, Id, Owner};
+use perpro_wire::{Abilities, Method, Object, RpcError, quote};
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use super::Permit;
+use super::flight::Flight;
+use crate::Final;
+use crate::asked::Asked;
+use crate::refusal::{Refusal, Stop, Told};
+use crate::seal::Handle;
+
+/// How long a client may take to answer.
+pub(super) const INPUT_WAIT: Duration = Duration::from_secs(600);
+const MOST_ROUNDS: u32 = 32;
+/// Beyond this many, an owner's oldest waiting call is given up.
+const WAITING_PER_OWNER: usize = 256;
+const POLL_PAUSE: Duration = Duration::from_millis(250);
+
+/// The gateway's `requestState`: which waiting call it is, and the upstream's own state.
+#[derive(Serialize, Deserialize)]
+struct State(String, Option<String>);
+
+impl Handle for State {
+    const KIND: &'static str = "request state";
+}
+
+struct Waiting {
+    key: String,
+    call: Id,
+    number: u32,
+    until: Instant,
+    parked: Option<Box<Flight>>,
+}
+
+/// The calls that wait for a new client to come back. Taking one out makes its state single-use.
+#[derive(Default)]
+pub(crate) struct Rounds(Mutex<HashMap<Owner, Vec<Waiting>>>);
+
+impl Rounds {
+    fn add(&self, owner: Owner, waiting: Waiting) {
+        let mut all = self.0.lock();
+        let own = all.entry(owner).or_default();
+        own.push(waiting);
+        if own.len() > WAITING_PER_OWNER {
+            own.remove(0);
+        }
+    }
+
+    fn take(&self, owner: Owner, key: &str) -> Option<Waiting> {
+        self.0.lock().get_mut(&owner)?.extract_if(.., |waiting| waiting.key == key).next()
+    }
+
+    pub(crate) fn expire(&self) {
+        let now = Instant::now();
+        self.0.lock().retain(|_, own| {
+            own.retain(|waiting| waiting.until > now);
+            !own.is_empty()
+        });
+    }
+
+    pub(crate) fn clear(&self) {
+        self.0.lock().clear();
+    }
+}
+
+/// One pass of a call through the pipeline. All rounds of a call share its id.
+pub(super) struct Round {
+    pub(super) call: Id,
+    pub(super) number: u32,
+    /// `inputResponses` and the upstream's `requestState`, where there are any.
+    pub(super) params: Object,
+    pub(super) parked: Option<Box<Flight>>,
+    pub(super) progress: Option<f64>,
+}
+
+/// State opens only for the same request with the same arguments.
+fn binding(permit: &Permit<'_>, method: Method) -> Digest {
+    let (resolved, arguments) = (permit.resolved(), permit.arguments().unwrap_or_default());
+    Digest::of_parts([
+        method.as_str().as_bytes(),
+        resolved.route.name().as_bytes(),
+        resolved.name.as_bytes(),
+        arguments.as_bytes(),
+    ])
+}
+
+/// One entry of `inputRequests`, from a request of the old era.
+pub(super) fn input_request(method: &str, mut params: Object) -> Bytes {
+    params.remove("elicitationId");
+    Object::new().with("method", quote(method)).with("params", params).into()
+}
+
+impl Round {
+    pub(super) fn begin(
+        asked: &Asked,
+        permit: &Permit<'_>,
+        method: Method,
+    ) -> Result<Self, Box<Refusal>> {
+        let mut round = Self {
+            call: Id::generate(),
+            number: 1,
+            params: Object::new(),
+            parked: None,
+            progress: None,
+        };
+        if let Some(responses) = asked.params.get("inputResponses") {
+            round.params.set("inputResponses", responses.clone());
+        }
+        if asked.params.given("requestState").is_none() || !method.takes_input() {
+            return Ok(round);
+        }
+        let (gateway, owner) = (&asked.gateway, asked.visit.caller.owner());
+        let open = || {
+            let State(key, theirs) = gateway.seal.open(
+                &asked.params.text("requestState")?,
+                owner,
+                binding(permit, method).as_bytes(),
+            )?;
+            Some((gateway.rounds.take(owner, &key)?, theirs))
+        };
+        let (waiting, theirs) = open().ok_or_else(|| {
+            let error = RpcError::invalid_params(
+                "The requestState is not valid for this request, was used already, or has expired",
+            );
+            Refusal::new(Told::error(error), "invalid_state").about(&permit.resolved().target)
+        })?;
+        if let Some(theirs) = theirs {
+            round.params.set("requestState", theirs);
+        }
+        Ok(Self { call: waiting.call, number: waiting.number + 1, parked: waiting.parked, ..round })
+    }
+
+    /// Keeps an old server's call alive while a new client fetches the input.
+    pub(super) fn park(
+        mut self,
+        asked: &Asked,
+        permit: &Permit<'_>,
+        method: Method,
+        flight: Flight,
+    ) -> Result<Final, Stop> {
+        flight.receipt.pause();
+        let wanted = Object::new().with("inputRequests", flight.input_requests());
+        self.parked = Some(Box::new(flight));
+        self.hand_over(asked, permit, method, wanted)
+    }
+
+    /// Answers a new client with `input_required`.
+    pub(super) fn hand_over(
+        self,
+        asked: &Asked,
+        permit: &Permit<'_>,
+        method: Method,
+        mut wanted: Object,
+    ) -> Result<Final, Stop> {
+        let (gateway, owner, key) =
+            (&asked.gateway, asked.visit.caller.owner(), Id::generate().to_string());
+        let theirs =
+            wanted.given("requestState").map(|state| String::from_utf8_lossy(state).into_owned());
+        let state = gateway.seal.close(
+            &State(key.clone(), theirs),
+            owner,
+            binding(permit, method).as_bytes(),
+        );
+        wanted.set(
+            "requestState",
+            quote(&state.ok_or_else(|| self.give_up("The request state could not be sealed"))?),
+        );
+        wanted.set("resultType", r#""input_required""#);
+        let Self { call, number, parked, .. } = self;
+        gateway
+            .rounds
+            .add(owner, Waiting { key, call, number, until: Instant::now() + INPUT_WAIT, parked });
+        let result = super::results::stamp(asked, permit.resolved(), wanted);
+        Ok(Final::new(StatusCode::OK, Some(asked.id.clone()), Ok(result)))
+    }
+
+    /// Asks an older client for what a new server wants, and makes ready for the next round.
+    pub(super) async fn gather(&mut self, asked: &Asked, wanted: Object) -> Result<(), Stop> {
+        if self.number >= MOST_ROUNDS {
+            return Err(self.give_up("The server keeps asking for input"));
+        }
+        let (mut keys, mut answers, mut questions) = (Vec::new(), Vec::new(), Vec::new());
+        for (key, request) in wanted.object("inputRequests").unwrap_or_default() {
+            let request = Object::parse(&request).unwrap_or_default();
+            let (method, mut params) = (
+                request.text("method").unwrap_or_default(),
+                request.object("params").unwrap_or_default(),
+            );
+            let able = Abilities::needed_for(&method, &params)
+                .is_some_and(|needs| asked.capabilities.abilities().covers(needs));
+            let session = asked.session().filter(|_| able && asked.visit.streams);
+            let session = session.ok_or_else(|| {
+                self.give_up("The server needs input that this client cannot be asked for")
+            })?;
+            if params.text("mode").is_some_and(|mode| mode == "url") {
+                params.set("elicitationId", quote(&Id::generate().to_string()));
+            }
+            let (answer, answered) = oneshot::channel();
+            let (request, question) = session.ask(method.into_owned(), params, answer);
+            asked.outlet.say(&request).await;
+            keys.push(key);
+            questions.push(question);
+            answers.push(async { answered.await.ok().and_then(Result::ok).ok_or(()) });
+        }
+        if keys.is_empty() {
+            tokio::time::sleep(POLL_PAUSE).await;
+        }
+        let answers =
+            tokio::time::timeout(INPUT_WAIT, try_join_all(answers)).await.ok().and_then(Result::ok);
+        let answers = answers.ok_or_else(|| {
+            self.give_up("The client did not give the input that the server asked for")
+        })?;
+
+        self.params = Object::new();
+        if !keys.is_empty() {
+            self.params.set(
+                "inputResponses",
+                keys.into_iter().zip(answers.into_iter().map(Bytes::from)).collect::<Object>(),
+            );
+        }
+        if let Some(state) = wanted.given("requestState") {
+            self.params.set("requestState", state.clone());
+        }
+        self.number += 1;
+        Ok(())
+    }
+
+    /// The round's outcome stands as `input_required`, as when a new client never comes back.
+    fn give_up(&self, why: &'static str) -> Stop {
+        Stop::Settled(self.call, Told::error(RpcError::new(RpcError::INTERNAL, why)))
+    }
+}

@@ -1,0 +1,238 @@
+//! A refusal has two audiences: the operator gets the cause, the caller only what they may know.
+
+use std::fmt::Display;
+
+use http::StatusCode;
+use perpro_core::{Id, RefusalCode, clip};
+use perpro_evidence::{Keyed, Record, Unrecorded};
+use perpro_policy::{Rule, Target, TargetKind, Verdict};
+use perpro_upstream::{Fault, Reach};
+use perpro_wire::{Era, Method, Object, Reply, RpcError, array, meta, quote};
+
+use crate::Final;
+use crate::asked::Asked;
+
+/// Of text that a caller chose, this much is recorded.
+pub(crate) const RECORDED: usize = 512;
+
+/// Why a request ends without the upstream's answer.
+pub(crate) enum Stop {
+    Refused(Box<Refusal>),
+    /// The outcome of this call says why already.
+    Settled(Id, Told),
+    Unrecorded,
+}
+
+pub(crate) enum Told {
+    Error(StatusCode, RpcError),
+    Code(RefusalCode, String),
+}
+
+pub(crate) struct Refusal {
+    told: Told,
+    cause: &'static str,
+    detail: Option<String>,
+    rule: Option<String>,
+    target: Option<Target>,
+    arguments: Option<Keyed>,
+}
+
+impl From<Unrecorded> for Stop {
+    fn from(_: Unrecorded) -> Self {
+        Self::Unrecorded
+    }
+}
+
+impl From<Box<Refusal>> for Stop {
+    fn from(refusal: Box<Refusal>) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl Told {
+    pub(crate) fn error(error: RpcError) -> Self {
+        Self::Error(RpcError::status(error.code), error)
+    }
+
+    /// The one answer for what does not exist and for what the caller may not see.
+    pub(crate) fn unknown(kind: TargetKind, shown: &str, era: Era) -> Self {
+        Self::error(match kind {
+            TargetKind::Tool => RpcError::invalid_params("Unknown tool"),
+            TargetKind::Prompt => RpcError::invalid_params("Unknown prompt"),
+            TargetKind::Resource => {
+                let code = if era == Era::Old {
+                    RpcError::RESOURCE_NOT_FOUND
+                } else {
+                    RpcError::INVALID_PARAMS
+                };
+                RpcError::new(code, "Resource not found")
+                    .with_data(Object::new().with("uri", quote(shown)))
+            }
+        })
+    }
+
+    pub(crate) fn fault(fault: &Fault) -> Self {
+        let (code, sentence) = match fault.reach {
+            Reach::Unknown => (
+                RefusalCode::OutcomeUnknown,
+                "The call was sent but no answer came, so it may or may not have taken effect. Check before you repeat it.",
+            ),
+            Reach::Unauthorized => (
+                RefusalCode::CredentialUnavailable,
+                "The server did not accept the gateway's credential, so the call did not run. Retrying will not help; tell the user.",
+            ),
+            Reach::NotRun | Reach::SessionLost => (
+                RefusalCode::UpstreamUnavailable,
+                "The server is unavailable, so the call did not run. You may retry later.",
+            ),
+        };
+        Self::Code(code, sentence.into())
+    }
+
+    pub(crate) fn code(&self) -> Option<RefusalCode> {
+        match self {
+            Self::Code(code, _) => Some(*code),
+            Self::Error(..) => None,
+        }
+    }
+}
+
+impl Refusal {
+    pub(crate) fn new(told: Told, cause: &'static str) -> Box<Self> {
+        Box::new(Self { told, cause, detail: None, rule: None, target: None, arguments: None })
+    }
+
+    /// For a request that breaks the protocol. Both audiences may know how.
+    pub(crate) fn protocol(error: RpcError) -> Box<Self> {
+        let detail = error.message.clone();
+        Self::new(Told::error(error), "invalid_request").because(detail)
+    }
+
+    pub(crate) fn invalid(message: &'static str) -> Box<Self> {
+        Self::protocol(RpcError::invalid_params(message))
+    }
+
+    pub(crate) fn fault(fault: &Fault) -> Box<Self> {
+        Self::new(Told::fault(fault), fault.cause).because(fault)
+    }
+
+    /// The rule that allows, or else the refusal.
+    pub(crate) fn by_rules(
+        verdict: Verdict<'_>,
+        told: impl FnOnce() -> Told,
+    ) -> Result<&Rule, Box<Self>> {
+        let (cause, rule, detail) = match verdict {
+            Verdict::Allow(rule) => return Ok(rule),
+            Verdict::Deny(rule) => ("denied_by_rule", Some(rule), None),
+            Verdict::Error(rule, error) => {
+                ("condition_error", Some(rule), Some(error.kind.to_owned()))
+            }
+            Verdict::NoRule => ("no_rule", None, None),
+        };
+        Err(Box::new(Self {
+            rule: rule.map(|rule| rule.name.clone()),
+            detail,
+            ..*Self::new(told(), cause)
+        }))
+    }
+
+    pub(crate) fn because(mut self: Box<Self>, detail: impl Display) -> Box<Self> {
+        self.detail = Some(detail.to_string());
+        self
+    }
+
+    pub(crate) fn about(mut self: Box<Self>, target: &Target) -> Box<Self> {
+        self.target = Some(target.clone());
+        self
+    }
+
+    pub(crate) fn with_arguments(mut self: Box<Self>, digest: Option<Keyed>) -> Box<Self> {
+        self.arguments = digest;
+        self
+    }
+
+    pub(crate) fn with_status(mut self: Box<Self>, status: StatusCode) -> Box<Self> {
+        if let Told::Error(own, _) = &mut self.told {
+            *own = status;
+        }
+        self
+    }
+}
+
+/// Names the target in the field for its kind. A URI's query is left out: it is like an argument.
+pub(crate) fn about<'a>(target: &'a Target, record: Record<'a>) -> Record<'a> {
+    let (name, record) = (
+        Some(clip(target.full_name(), RECORDED)),
+        Record { upstream: Some(target.upstream()), ..record },
+    );
+    match target.kind() {
+        TargetKind::Tool => Record { tool: name, ..record },
+        TargetKind::Prompt => Record { prompt: name, ..record },
+        TargetKind::Resource => {
+            Record { resource: clip(target.name(), RECORDED).split('?').next(), ..record }
+        }
+    }
+}
+
+impl Asked {
+    pub(crate) async fn record_refusal(&self, refusal: &Refusal) -> Result<Id, Unrecorded> {
+        let Refusal { told, cause, detail, rule, target, arguments } = refusal;
+        tracing::debug!(subject = ?self.identity().subject.as_str(), cause, "refused a request");
+        let record = Record {
+            verdict: Some(perpro_evidence::Verdict::Deny),
+            code: told.code(),
+            cause: Some(cause),
+            detail: detail.as_deref().map(|detail| clip(detail, RECORDED)),
+            rule: rule.as_deref(),
+            arguments: *arguments,
+            ..self.record()
+        };
+        let written = self.gateway.log.refuse(match target {
+            Some(target) => about(target, record),
+            None => record,
+        });
+        written.await
+    }
+
+    /// The one place where a stop becomes an answer.
+    pub(crate) async fn stopped(&self, stop: Stop) -> Final {
+        let settled = match stop {
+            Stop::Refused(refusal) => {
+                self.record_refusal(&refusal).await.map(|call| (call, refusal.told))
+            }
+            Stop::Settled(call, told) => Ok((call, told)),
+            Stop::Unrecorded => Err(Unrecorded),
+        };
+        let (status, reply) = match settled {
+            Ok((call, Told::Code(code, sentence))) => {
+                (StatusCode::OK, self.refused(call, code, sentence))
+            }
+            // To an older client, 404 means that its session is gone.
+            Ok((_, Told::Error(StatusCode::NOT_FOUND, error))) if self.era() == Era::Old => {
+                (StatusCode::OK, Err(error.into()))
+            }
+            Ok((_, Told::Error(status, error))) => (status, Err(error.into())),
+            Err(Unrecorded) => {
+                let error = RpcError::new(
+                    RpcError::INTERNAL,
+                    "The gateway cannot record calls now, so it makes none",
+                );
+                (StatusCode::SERVICE_UNAVAILABLE, Err(error.into()))
+            }
+        };
+        Final::new(status, Some(self.id.clone()), reply)
+    }
+
+    fn refused(&self, call: Id, code: RefusalCode, sentence: String) -> Reply {
+        let facts = Object::new()
+            .with(meta::REFUSAL, serde_json::json!({ "code": code, "call": call }).to_string());
+        if self.method != Some(Method::CallTool) {
+            return Err(RpcError::new(RpcError::REFUSED, sentence).with_data(facts).into());
+        }
+        let text = Object::new().with("type", r#""text""#).with("text", quote(&sentence));
+        Ok(self.complete(
+            Object::new().with("content", array([text.into()])).with("isError", "true"),
+            facts,
+        ))
+    }
+}

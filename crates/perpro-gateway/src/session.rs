@@ -1,0 +1,198 @@
+//! The sessions of older clients. A session is never a credential: it opens only for the owner
+//! that each request's own credential establishes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use moka::sync::Cache;
+use parking_lot::Mutex;
+use perpro_core::{Id, Owner};
+use perpro_identity::Caller;
+use perpro_wire::{Capabilities, Level, Message, Object, Reply, Version, quote};
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use crate::Gateway;
+use crate::listen::Interests;
+use crate::seal::Handle;
+
+/// The id travels in a header.
+const LONGEST_CAPABILITIES: usize = 1024;
+
+/// What `initialize` settled. It is sealed into the id, so a session outlives a restart.
+#[derive(Serialize, Deserialize)]
+struct Terms(String, Version, String, Option<String>);
+
+impl Handle for Terms {
+    const KIND: &'static str = "session";
+}
+
+pub struct Session {
+    /// For the evidence. It is not the id that the client holds.
+    pub(crate) name: String,
+    pub(crate) version: Version,
+    pub(crate) capabilities: Capabilities,
+    pub(crate) declared: Option<String>,
+    pub(crate) level: Mutex<Option<Level>>,
+    pub(crate) interests: Interests,
+    owner: Owner,
+    ended: AtomicBool,
+    /// By request id.
+    running: Mutex<HashMap<Bytes, oneshot::Sender<()>>>,
+    /// Requests that the client has yet to answer.
+    asked: Mutex<HashMap<Bytes, oneshot::Sender<Reply>>>,
+}
+
+/// What sessions gather as they run.
+pub(crate) struct Sessions(Cache<Box<str>, Arc<Session>, RandomState>);
+
+impl Default for Sessions {
+    fn default() -> Self {
+        let cache = Cache::builder()
+            .max_capacity(100_000)
+            .eviction_policy(moka::policy::EvictionPolicy::lru());
+        Self(
+            cache
+                .time_to_idle(Duration::from_secs(24 * 3600))
+                .build_with_hasher(RandomState::default()),
+        )
+    }
+}
+
+impl Gateway {
+    pub(crate) fn new_session_id(
+        &self,
+        owner: Owner,
+        version: Version,
+        capabilities: &Capabilities,
+        declared: Option<String>,
+    ) -> Option<String> {
+        let mut kept = capabilities.for_session(capabilities.abilities());
+        if kept.raw().len() > LONGEST_CAPABILITIES {
+            kept = Capabilities::of(capabilities.abilities());
+        }
+        let kept = String::from_utf8_lossy(kept.raw()).into_owned();
+        self.seal.close(&Terms(Id::generate().to_string(), version, kept, declared), owner, &[])
+    }
+
+    /// `None` alike for a session that is another owner's, has ended, or never was.
+    pub fn session(&self, caller: &Caller, id: &str) -> Option<Arc<Session>> {
+        let unseal = || {
+            let Terms(name, version, capabilities, declared) =
+                self.seal.open(id, caller.owner(), &[])?;
+            let capabilities = Capabilities::parse(&capabilities.into())?;
+            let (level, interests, ended, running, asked) = Default::default();
+            let session = Session {
+                name,
+                version,
+                capabilities,
+                declared,
+                level,
+                interests,
+                owner: caller.owner(),
+                ended,
+                running,
+                asked,
+            };
+            Some(self.sessions.0.get_with(id.into(), || Arc::new(session)))
+        };
+        let session = self.sessions.0.get(id).or_else(unseal)?;
+        (session.owner == caller.owner() && !session.ended.load(Ordering::Relaxed))
+            .then_some(session)
+    }
+}
+
+/// A request that the client can cancel by its id.
+pub(crate) struct Running<'a> {
+    session: &'a Session,
+    id: Bytes,
+    cancelled: oneshot::Receiver<()>,
+}
+
+impl Running<'_> {
+    pub(crate) async fn cancelled(&mut self) {
+        // Another request with the same id takes over the entry, and cancels nothing.
+        if (&mut self.cancelled).await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.cancelled.close();
+        let mut running = self.session.running.lock();
+        if running.get(&self.id).is_some_and(oneshot::Sender::is_closed) {
+            running.remove(&self.id);
+        }
+    }
+}
+
+impl Session {
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    pub fn end(&self) {
+        self.ended.store(true, Ordering::Relaxed);
+        self.running.lock().drain().for_each(|(_, cancel)| _ = cancel.send(()));
+        self.asked.lock().clear();
+        self.interests.clear();
+    }
+
+    pub(crate) fn run(&self, id: Bytes) -> Running<'_> {
+        let (cancel, cancelled) = oneshot::channel();
+        self.running.lock().insert(id.clone(), cancel);
+        Running { session: self, id, cancelled }
+    }
+
+    pub(crate) fn cancel(&self, id: &[u8]) {
+        if let Some(cancel) = self.running.lock().remove(id) {
+            let _ = cancel.send(());
+        }
+    }
+
+    /// The request to send to the client. Its reply goes to `answer` while the question is held.
+    pub(crate) fn ask(
+        self: &Arc<Self>,
+        method: String,
+        params: Object,
+        answer: oneshot::Sender<Reply>,
+    ) -> (Message, Question) {
+        let id = quote(&Id::generate().to_string());
+        self.asked.lock().insert(id.clone(), answer);
+        (
+            Message::Request { id: id.clone(), method: method.into(), params },
+            Question { session: self.clone(), id },
+        )
+    }
+
+    /// Takes the client's reply to a request of a server's.
+    pub fn answer(&self, id: &[u8], reply: Reply) {
+        if let Some(answer) = self.asked.lock().remove(id) {
+            let _ = answer.send(reply);
+        }
+    }
+}
+
+/// Dropping it gives up on the answer.
+pub(crate) struct Question {
+    session: Arc<Session>,
+    id: Bytes,
+}
+
+impl Question {
+    pub(crate) fn is_open(&self) -> bool {
+        self.session.asked.lock().contains_key(&self.id)
+    }
+}
+
+impl Drop for Question {
+    fn drop(&mut self) {
+        self.session.asked.lock().remove(&self.id);
+    }
+}

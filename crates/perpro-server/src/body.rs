@@ -1,0 +1,75 @@
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderName, HeaderValue, StatusCode};
+use hyper::body::{Frame, SizeHint};
+
+pub(crate) type Response = http::Response<Body>;
+
+pub(crate) enum Body {
+    Parts(std::vec::IntoIter<Bytes>),
+    Stream(BoxStream<'static, Bytes>),
+}
+
+pub(crate) fn empty(status: StatusCode) -> Response {
+    let mut response = Response::new(Body::Parts(Vec::new().into_iter()));
+    *response.status_mut() = status;
+    response
+}
+
+pub(crate) fn with(mut response: Response, name: HeaderName, value: HeaderValue) -> Response {
+    response.headers_mut().insert(name, value);
+    response
+}
+
+pub(crate) fn json(status: StatusCode, parts: Vec<Bytes>) -> Response {
+    let response = empty(status).map(|_| Body::Parts(parts.into_iter()));
+    with(response, CONTENT_TYPE, const { HeaderValue::from_static("application/json") })
+}
+
+pub(crate) fn events(events: BoxStream<'static, Bytes>) -> Response {
+    let headers = [
+        (CONTENT_TYPE, "text/event-stream"),
+        (CACHE_CONTROL, "no-store"),
+        // Tells nginx not to gather the events.
+        (HeaderName::from_static("x-accel-buffering"), "no"),
+    ];
+    let response = Response::new(Body::Stream(events));
+    headers.into_iter().fold(response, |response, (name, value)| {
+        with(response, name, HeaderValue::from_static(value))
+    })
+}
+
+impl hyper::body::Body for Body {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let next = match self.get_mut() {
+            Self::Parts(parts) => Poll::Ready(parts.next()),
+            Self::Stream(stream) => stream.poll_next_unpin(context),
+        };
+        next.map(|part| part.map(|part| Ok(Frame::data(part))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        matches!(self, Self::Parts(parts) if parts.len() == 0)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Parts(parts) => {
+                SizeHint::with_exact(parts.as_slice().iter().map(|part| part.len() as u64).sum())
+            }
+            Self::Stream(_) => SizeHint::default(),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Takes each HTTP request to its route, and lets none reach MCP without a verified caller.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderValue, Method, Request, StatusCode};
+use hyper::body::Incoming;
+use perpro_core::clip;
+use perpro_gateway::Gateway;
+use perpro_gateway::config::Listener;
+use perpro_identity::Cause;
+
+use crate::body::{Response, empty, json, with};
+use crate::guard::Guard;
+use crate::{ROUTES, Route, ServeError, bearer, mcp};
+
+pub(crate) struct Site {
+    gateway: Arc<Gateway>,
+    router: matchit::Router<Route>,
+    guard: Guard,
+    challenge: HeaderValue,
+    metadata: Bytes,
+}
+
+impl Site {
+    pub(crate) fn new(gateway: Arc<Gateway>, listener: &Listener) -> Result<Self, ServeError> {
+        let mut router = matchit::Router::new();
+        for (path, route) in ROUTES {
+            router.insert(path, route).map_err(|error| ServeError::Setup(error.to_string()))?;
+        }
+        let public = listener.public_url();
+        let challenge = format!(
+            r#"Bearer resource_metadata="{public}/.well-known/oauth-protected-resource/mcp""#
+        );
+        let challenge = challenge
+            .try_into()
+            .map_err(|_| ServeError::Setup("public_url cannot stand in a header".into()))?;
+        let mut metadata = serde_json::json!({ "resource": format!("{public}/mcp"), "bearer_methods_supported": ["header"] });
+        // RFC 9728 has an empty list left out.
+        if let (Some(members), servers @ [_, ..]) =
+            (metadata.as_object_mut(), gateway.authorization_servers())
+        {
+            members.insert("authorization_servers".into(), servers.into());
+        }
+        Ok(Self {
+            router,
+            guard: Guard::new(listener),
+            challenge,
+            metadata: metadata.to_string().into(),
+            gateway,
+        })
+    }
+
+    pub(crate) async fn answer(&self, request: Request<Incoming>, source: Arc<str>) -> Response {
+        let (head, body) = request.into_parts();
+        if let Err((cause, value)) = self.guard.check(&head) {
+            self.gateway
+                .turn_away(Default::default(), &source, cause, Some(clip(value, 128)))
+                .await;
+            return empty(StatusCode::FORBIDDEN);
+        }
+        let path = head.uri.path();
+        let (route, endpoint) = match self.router.at(path.strip_suffix('/').unwrap_or(path)) {
+            Ok(found) => (*found.value, self.gateway.endpoint(found.params.get("name"))),
+            Err(_) => return empty(StatusCode::NOT_FOUND),
+        };
+        let document = match route {
+            Route::ResourceMetadata => self.metadata.clone(),
+            Route::KeySet => self.gateway.key_set().to_owned().into(),
+            Route::Mcp => {
+                return match self.gateway.authenticate(bearer::token(&head), &source).await {
+                    Ok(caller) => {
+                        mcp::serve(&self.gateway, caller, endpoint, source, head, body).await
+                    }
+                    Err(rejection) if rejection.cause == Cause::Unverifiable => with(
+                        empty(StatusCode::SERVICE_UNAVAILABLE),
+                        RETRY_AFTER,
+                        HeaderValue::from_static("5"),
+                    ),
+                    Err(_) => with(
+                        empty(StatusCode::UNAUTHORIZED),
+                        WWW_AUTHENTICATE,
+                        self.challenge.clone(),
+                    ),
+                };
+            }
+        };
+        match head.method {
+            Method::GET | Method::HEAD => json(StatusCode::OK, vec![document]),
+            _ => with(
+                empty(StatusCode::METHOD_NOT_ALLOWED),
+                ALLOW,
+                HeaderValue::from_static("GET, HEAD"),
+            ),
+        }
+    }
+}
