@@ -138,7 +138,8 @@ impl Asked {
         let (hearing, interests) = (self.hearing(Abilities::NONE), Interests::default());
 
         type Resolve = fn(&Asked, &str) -> Result<Resolved, Box<Refusal>>;
-        let topics: [(_, Resolve, fn(String) -> Topic); 2] = [
+        type Name = fn(String) -> Topic;
+        let topics: [(_, Resolve, Name); 2] = [
             ("resourceSubscriptions", resolve_resource, Topic::Resource),
             ("taskIds", resolve_task, Topic::Task),
         ];

@@ -201,7 +201,10 @@ async fn batch(
         match step {
             Step::Final(last) if takes != Takes::Events => finals.push(last),
             step => {
-                return streamed(finals.into_iter().map(Step::Final).chain([step]).collect(), steps);
+                return streamed(
+                    finals.into_iter().map(Step::Final).chain([step]).collect(),
+                    steps,
+                );
             }
         }
     }

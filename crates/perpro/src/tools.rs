@@ -37,8 +37,8 @@ struct Pending {
 
 impl Tools {
     pub(crate) async fn run(self, common: &Common) -> anyhow::Result<ExitCode> {
-        let (outline, (Self::List(which) | Self::Diff(which) | Self::Accept(which))) =
-            (common.outline()?, &self);
+        let outline = common.outline()?;
+        let (Self::List(which) | Self::Diff(which) | Self::Accept(which)) = &self;
         if let Some(name) = which
             .names
             .iter()

@@ -15,6 +15,9 @@ use crate::asked::Asked;
 use crate::catalog::Slots;
 use crate::refusal::Stop;
 
+/// An old server sends its questions one by one. Those this close together share a round.
+const GATHER: Duration = Duration::from_millis(50);
+
 /// Dropping it cancels the call.
 pub(crate) struct Flight {
     exchange: Exchange<Slots>,
@@ -98,8 +101,13 @@ impl Flight {
     ) -> Result<Landing, Stop> {
         let (mut deadline, mut questions, floor) =
             (Instant::now() + self.timeout, Vec::new(), *progress);
-        while self.asks.is_empty() {
-            let event = timeout_at(deadline, self.exchange.next()).await.unwrap_or_else(|_| {
+        let mut gathered = (!self.asks.is_empty()).then(Instant::now);
+        loop {
+            let event = timeout_at(gathered.unwrap_or(deadline), self.exchange.next()).await;
+            if event.is_err() && gathered.is_some() {
+                return Ok(Landing::Asking);
+            }
+            let event = event.unwrap_or_else(|_| {
                 let detail = format!("no answer within {:?}", self.timeout);
                 Err(if self.exchange.is_sent() {
                     Fault::unknown("timeout", detail)
@@ -112,6 +120,7 @@ impl Flight {
                 Event::Notice(notification) => relay(asked, notification, floor, progress),
                 Event::Ask(ask) if asked.era() == Era::New => {
                     self.asked_so_far += 1;
+                    gathered.get_or_insert_with(|| Instant::now() + GATHER);
                     self.asks.push((format!("input-{}", self.asked_so_far).into(), ask));
                     None
                 }
@@ -136,7 +145,6 @@ impl Flight {
                     .map_err(stalled)?;
             }
         }
-        Ok(Landing::Asking)
     }
 }
 

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use http::StatusCode;
 use parking_lot::Mutex;
 use perpro_core::{Digest, Id, Owner};
-use perpro_wire::{Abilities, Method, Object, RpcError, quote};
+use perpro_wire::{Abilities, Method, Object, RpcError, meta, quote};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
@@ -97,6 +97,7 @@ fn binding(permit: &Permit<'_>, method: Method) -> Digest {
 /// One entry of `inputRequests`, from a request of the old era.
 pub(super) fn input_request(method: &str, mut params: Object) -> Bytes {
     params.remove("elicitationId");
+    params.edit("_meta", |own| _ = own.remove(meta::PROGRESS_TOKEN));
     Object::new().with("method", quote(method)).with("params", params).into()
 }
 

@@ -104,9 +104,11 @@ impl Connection {
         );
         headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
         let of_session = [(mirror::SESSION, &self.session), (mirror::VERSION, &self.version)];
-        headers.extend(
-            of_session.into_iter().filter_map(|(name, value)| Some((name, value.get()?.clone()))),
-        );
+        for (name, value) in of_session {
+            if let Some(value) = value.get() {
+                headers.insert(name, value.clone());
+            }
+        }
         if let Some(credential) = credential {
             let (name, scheme) = self
                 .credential_header

@@ -61,7 +61,7 @@ impl Process {
         let mut temporary = None;
         match &command.home {
             Home::Inherited => {
-                drop(child.envs(std::env::var_os("HOME").map(|home| ("HOME", home))))
+                child.envs(std::env::var_os("HOME").map(|home| ("HOME", home)));
             }
             Home::Private(homes) => {
                 DirBuilder::new().recursive(true).mode(0o700).create(homes.join(home))?;
