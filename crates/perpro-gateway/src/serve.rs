@@ -66,10 +66,11 @@ impl Gateway {
                 notification.params.get("requestId").into_iter().for_each(|id| session.cancel(id))
             }
             notice::ROOTS_CHANGED => {
-                let served = self
-                    .routes
-                    .iter()
-                    .filter(|route| visit.endpoint.reaches(self, route, TargetKind::Tool));
+                // The server would ask again, and a call in flight would lend it a client.
+                let served = self.routes.iter().filter(|route| {
+                    route.upstream.settings().trust_roots
+                        && visit.endpoint.reaches(self, route, TargetKind::Tool)
+                });
                 for route in served {
                     route
                         .session(&visit.caller, &session.capabilities)

@@ -1,0 +1,22 @@
+//! Tests that drive the built binary. They are one program, because each link takes a while.
+//! Run them with `scripts/test`, which installs the clients and servers that they use.
+#![cfg(test)]
+
+mod authentication;
+mod bridging;
+mod catalog;
+mod commands;
+mod config;
+mod conformance;
+mod credentials;
+mod evidence;
+mod faults;
+mod fidelity;
+mod issuers;
+mod ownership;
+mod pinning;
+mod rules;
+mod sdks;
+mod stdio;
+mod support;
+mod transport;

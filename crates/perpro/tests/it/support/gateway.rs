@@ -1,0 +1,244 @@
+//! The binary under test, in a folder of its own.
+
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
+use tokio::process::{Child, Command};
+
+use super::{Client, PATIENCE, Value, allow_all, has, until};
+
+#[derive(Clone)]
+pub(crate) struct Setup {
+    folder: Arc<TempDir>,
+    env: Vec<(String, String)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Output {
+    pub(crate) code: i32,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Setup {
+    /// With no configuration file.
+    pub(crate) fn bare() -> Self {
+        let setup = Self { folder: Arc::new(tempfile::tempdir().unwrap()), env: Vec::new() };
+        setup
+            .env("PERPRO_LISTEN", "127.0.0.1:0")
+            .env("PERPRO_STATE_DIR", "state")
+            .env("PERPRO_THREADS", "2")
+    }
+
+    pub(crate) fn new(toml: &str) -> Self {
+        Self::bare().file("perpro.toml", toml)
+    }
+
+    pub(crate) fn env(mut self, name: &str, value: &str) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    pub(crate) fn file(self, name: &str, content: &str) -> Self {
+        self.write(name, content);
+        self
+    }
+
+    pub(crate) fn write(&self, name: &str, content: &str) {
+        std::fs::write(self.path("new"), content).unwrap();
+        std::fs::rename(self.path("new"), self.path(name)).unwrap();
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Every file below this folder, in order.
+    pub(crate) fn files(&self, name: &str) -> Vec<PathBuf> {
+        let (mut waiting, mut files) = (vec![self.path(name)], Vec::new());
+        while let Some(path) = waiting.pop() {
+            match std::fs::read_dir(&path) {
+                Ok(entries) => waiting.extend(entries.map(|entry| entry.unwrap().path())),
+                Err(_) => files.push(path),
+            }
+        }
+        files.sort();
+        files
+    }
+
+    /// All that is stored, as text.
+    pub(crate) fn stored(&self) -> String {
+        let read =
+            |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
+        self.files("state").into_iter().map(read).collect()
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_perpro"));
+        command
+            .args(arguments)
+            .current_dir(self.folder.path())
+            .kill_on_drop(true)
+            .stdin(Stdio::null());
+        command
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .env("HOME", self.folder.path());
+        command.envs(self.env.clone());
+        command
+    }
+
+    pub(crate) async fn run(&self, arguments: &[&str]) -> Output {
+        let output = tokio::time::timeout(PATIENCE, self.command(arguments).output())
+            .await
+            .unwrap()
+            .unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Output {
+            code: output.status.code().unwrap(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+
+    /// The exit code, and what was printed with `--json`.
+    pub(crate) async fn try_json(&self, arguments: &[&str]) -> (i32, Vec<Value>) {
+        let output = self.run(&[arguments, &["--json"]].concat()).await;
+        eprint!("{}", output.stderr);
+        (
+            output.code,
+            output.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect(),
+        )
+    }
+
+    pub(crate) async fn json(&self, arguments: &[&str]) -> Vec<Value> {
+        let (code, lines) = self.try_json(arguments).await;
+        assert_eq!(code, 0, "perpro {arguments:?}: {lines:?}");
+        lines
+    }
+
+    pub(crate) async fn mint(&self, subject: &str, options: &[&str]) -> String {
+        let created =
+            self.json(&[&["token", "create", "--subject", subject], options].concat()).await;
+        created[0]["token"].as_str().unwrap().to_owned()
+    }
+
+    /// The records that have these members.
+    pub(crate) async fn records(&self, like: &Value) -> Vec<Value> {
+        self.json(&["evidence", "list"])
+            .await
+            .into_iter()
+            .filter(|record| has(record, like))
+            .collect()
+    }
+
+    /// The newest such record. An outcome is written after its answer, so this waits for one.
+    pub(crate) async fn record(&self, like: Value) -> Value {
+        let mut found = None;
+        until(&format!("a record has {like}"), async || {
+            found = self.records(&like).await.pop();
+            found.is_some()
+        })
+        .await;
+        found.unwrap()
+    }
+
+    pub(crate) async fn start(&self) -> Gateway {
+        self.start_with(&["serve"]).await
+    }
+
+    pub(crate) async fn start_with(&self, arguments: &[&str]) -> Gateway {
+        let mut child =
+            self.command(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let log = Arc::default();
+        tokio::spawn(gather(child.stdout.take().unwrap(), Arc::clone(&log)));
+        tokio::spawn(gather(child.stderr.take().unwrap(), Arc::clone(&log)));
+        until("the gateway listens", async || {
+            assert!(child.try_wait().unwrap().is_none(), "the gateway stopped");
+            log.lock().contains("listening on ")
+        })
+        .await;
+        let text = log.lock().clone();
+        let address = text.split_once("listening on ").unwrap().1.split_once(',').unwrap().0;
+        Gateway { setup: self.clone(), origin: format!("http://{address}"), child, log }
+    }
+}
+
+async fn gather(pipe: impl AsyncRead + Unpin, log: Arc<Mutex<String>>) {
+    let mut lines = BufReader::new(pipe).lines();
+    while let Ok(Some(line)) = lines.next_line().await {
+        eprintln!("{line}");
+        log.lock().push_str(&(line + "\n"));
+    }
+}
+
+/// Dropping it kills the process.
+pub(crate) struct Gateway {
+    setup: Setup,
+    pub(crate) origin: String,
+    child: Child,
+    log: Arc<Mutex<String>>,
+}
+
+impl Gateway {
+    pub(crate) async fn start(toml: &str) -> Self {
+        Setup::new(toml).start().await
+    }
+
+    /// Lets minted tokens use everything, and gives a client with alice's.
+    pub(crate) async fn for_alice(toml: &str) -> (Self, Client) {
+        let gateway = Self::start(&format!("{toml}\n{}", allow_all(&["local"]))).await;
+        let alice = gateway.person("alice").await;
+        (gateway, alice)
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("{}/mcp", self.origin)
+    }
+
+    pub(crate) fn client(&self, token: &str) -> Client {
+        Client::new(self.url(), token)
+    }
+
+    pub(crate) async fn person(&self, subject: &str) -> Client {
+        self.client(&self.mint(subject, &[]).await)
+    }
+
+    /// All that it has printed so far.
+    pub(crate) fn log(&self) -> String {
+        self.log.lock().clone()
+    }
+
+    pub(crate) async fn logs(&self, part: &str) {
+        until(&format!("the log has {part:?}"), async || self.log().contains(part)).await;
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id().unwrap().cast_signed()).unwrap()
+    }
+
+    pub(crate) async fn stop(&mut self) {
+        kill_process(self.pid(), Signal::TERM).unwrap();
+        assert!(
+            tokio::time::timeout(PATIENCE, self.child.wait()).await.unwrap().unwrap().success()
+        );
+    }
+
+    pub(crate) async fn kill(&mut self) {
+        self.child.kill().await.unwrap();
+    }
+}
+
+impl Deref for Gateway {
+    type Target = Setup;
+
+    fn deref(&self) -> &Setup {
+        &self.setup
+    }
+}

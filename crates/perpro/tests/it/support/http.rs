@@ -1,0 +1,164 @@
+//! A loopback HTTP server that remembers every request.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use http::{HeaderMap, Request, Response};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::net::TcpListener;
+use tokio::task::{JoinHandle, JoinSet};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Seen {
+    pub(crate) verb: http::Method,
+    /// With the query.
+    pub(crate) path: String,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: String,
+    /// `null` unless the body is JSON.
+    pub(crate) json: Value,
+}
+
+impl Seen {
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).map(|value| value.to_str().unwrap())
+    }
+
+    pub(crate) fn bearer(&self) -> &str {
+        self.header("authorization").unwrap().strip_prefix("Bearer ").unwrap()
+    }
+
+    pub(crate) fn form(&self, key: &str) -> Option<String> {
+        form_urlencoded::parse(self.body.as_bytes())
+            .find(|pair| pair.0 == key)
+            .map(|pair| pair.1.into())
+    }
+
+    pub(crate) fn is(&self, method: &str) -> bool {
+        self.json["method"] == method
+    }
+
+    /// The name of the tool that it calls.
+    pub(crate) fn calls(&self, tool: &str) -> bool {
+        self.is("tools/call") && self.json["params"]["name"] == tool
+    }
+
+    /// Answers with a JSON-RPC result, whose text goes out as it is.
+    pub(crate) fn result(&self, result: impl std::fmt::Display) -> Answer {
+        Answer::json(
+            200,
+            format!(r#"{{"jsonrpc":"2.0","id":{},"result":{result}}}"#, self.json["id"]),
+        )
+    }
+
+    pub(crate) fn error(&self, status: u16, code: i64, message: &str) -> Answer {
+        let error = serde_json::json!({ "code": code, "message": message });
+        Answer::json(
+            status,
+            format!(r#"{{"jsonrpc":"2.0","id":{},"error":{error}}}"#, self.json["id"]),
+        )
+    }
+}
+
+pub(crate) enum Answer {
+    Response(Response<BoxStream<'static, Bytes>>),
+    /// Closes the connection without a word.
+    HangUp,
+    Never,
+}
+
+impl Answer {
+    pub(crate) fn new(status: u16, kind: &str, body: BoxStream<'static, Bytes>) -> Self {
+        Self::Response(
+            Response::builder().status(status).header("content-type", kind).body(body).unwrap(),
+        )
+    }
+
+    pub(crate) fn text(status: u16, kind: &str, body: impl ToString) -> Self {
+        Self::new(status, kind, stream::iter([body.to_string().into()]).boxed())
+    }
+
+    pub(crate) fn json(status: u16, body: impl ToString) -> Self {
+        Self::text(status, "application/json", body)
+    }
+
+    pub(crate) fn status(status: u16) -> Self {
+        Self::text(status, "text/plain", "")
+    }
+
+    pub(crate) fn with(mut self, name: &'static str, value: &str) -> Self {
+        if let Self::Response(response) = &mut self {
+            response.headers_mut().insert(name, value.parse().unwrap());
+        }
+        self
+    }
+}
+
+/// Dropping it closes its port and its connections.
+pub(crate) struct Server {
+    pub(crate) origin: String,
+    seen: Arc<Mutex<Vec<Seen>>>,
+    task: JoinHandle<()>,
+}
+
+impl Server {
+    pub(crate) async fn start(answer: impl Fn(&Seen) -> Answer + Send + Sync + 'static) -> Self {
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let origin = format!("http://{}", socket.local_addr().unwrap());
+        let (seen, answer) = (Arc::new(Mutex::new(Vec::new())), Arc::new(answer));
+        let log = seen.clone();
+        let service = service_fn(move |request: Request<Incoming>| {
+            let (log, answer) = (log.clone(), answer.clone());
+            async move {
+                let (head, body) = request.into_parts();
+                let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
+                let seen = Seen {
+                    verb: head.method,
+                    path: head.uri.to_string(),
+                    headers: head.headers,
+                    json: serde_json::from_slice(&body).unwrap_or_default(),
+                    body: String::from_utf8_lossy(&body).into(),
+                };
+                log.lock().push(seen.clone());
+                match answer(&seen) {
+                    Answer::Response(response) => Ok(response.map(|body| {
+                        StreamBody::new(body.map(|part| io::Result::Ok(Frame::data(part))))
+                    })),
+                    Answer::HangUp => Err(io::Error::other("hung up")),
+                    Answer::Never => std::future::pending().await,
+                }
+            }
+        });
+        let task = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((stream, _)) = socket.accept().await {
+                stream.set_nodelay(true).unwrap();
+                let http = hyper::server::conn::http1::Builder::new();
+                connections.spawn(http.serve_connection(TokioIo::new(stream), service.clone()));
+            }
+        });
+        Self { origin, seen, task }
+    }
+
+    pub(crate) fn seen(&self) -> Vec<Seen> {
+        self.seen.lock().clone()
+    }
+
+    pub(crate) fn matching(&self, wanted: impl Fn(&Seen) -> bool) -> Vec<Seen> {
+        self.seen.lock().iter().filter(|seen| wanted(seen)).cloned().collect()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
