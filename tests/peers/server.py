@@ -3,7 +3,7 @@
     .tools/py-new/bin/python server.py    2026-07-28 and earlier versions
     .tools/py-old/bin/python server.py    2025-11-25 at most
 
-Prints {"url"} when ready, and exits when stdin closes. Tools: echo {text}, count {steps}.
+Prints {"url"} when ready, and exits when stdin closes. Tools: echo {text}, count {steps}, greet.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ import threading
 from importlib.metadata import version
 
 import uvicorn
+from pydantic import BaseModel
 
 if version("mcp").startswith("1."):
     from mcp.server.fastmcp import Context
@@ -42,6 +43,17 @@ async def count(steps: int, context: Context) -> str:
         await context.report_progress(step, steps)
         await asyncio.sleep(STEP_SECONDS)
     return f"counted {steps}"
+
+
+class Person(BaseModel):
+    name: str
+
+
+@server.tool()
+async def greet(context: Context) -> str:
+    """Asks in mid-call, which the SDK can do only in a session."""
+    answer = await context.elicit("Who?", Person)
+    return f"hello {answer.data.name}"
 
 
 def exit_when_stdin_closes():

@@ -3,7 +3,7 @@
 //   node unruly.mjs [FAULT]
 //
 // Each start adds its process id to the file `started` in the working folder.
-// Tools: pid, env, crash, noise, hang. README.md lists the faults.
+// Tools: pid, env, crash, noise, hang, freeze. README.md lists the faults.
 import { spawn } from "node:child_process";
 import { appendFileSync } from "node:fs";
 import { createInterface } from "node:readline";
@@ -38,9 +38,14 @@ const tools = {
     console.log(`{"level":"info","id":${id},"result":{}}\n{broken\n[1]\n${"x".repeat(1 << 20)}`);
     send({ id: 999999999, result: {} });
     console.error(`\u001b[2J${"y".repeat(1 << 20)}\n\u001b[2Jred`);
+    process.stdout.write("Working… ");
     return "heard";
   },
   hang: () => void appendFileSync("hanging", "once\n"),
+  freeze() {
+    appendFileSync("hanging", "once\n");
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);
+  },
 };
 
 for await (const line of createInterface({ input: process.stdin })) {

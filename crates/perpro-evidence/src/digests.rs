@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 
 /// Longer values are prose rather than the name of a thing.
 const LONGEST_VALUE: usize = 128;
-const MOST_VALUES: usize = 64;
+const MOST_VALUES: usize = 256;
 
 /// The first 128 bits of an HMAC-SHA-256.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,10 +60,11 @@ impl Digests {
         hmac::sign(&self.0, &[b"=", value].concat()).into()
     }
 
-    /// Of the short strings and numbers in the arguments, outermost first.
-    pub fn values(&self, arguments: Node<'_>) -> Vec<Keyed> {
+    /// Of the short strings and numbers in the arguments, outermost first, and whether there were
+    /// too many.
+    pub fn values(&self, arguments: Node<'_>) -> (Vec<Keyed>, bool) {
         let (mut values, mut level) = (Vec::<Cow<'_, [u8]>>::new(), vec![arguments]);
-        while !level.is_empty() && values.len() < MOST_VALUES {
+        while !level.is_empty() && values.len() <= MOST_VALUES {
             let children = level
                 .into_iter()
                 .flat_map(|node| node.members().map(|(_, value)| value).chain(node.elements()));
@@ -82,11 +83,14 @@ impl Digests {
                 values.extend(value.filter(|value| {
                     (1..=LONGEST_VALUE).contains(&value.len()) && !values.contains(value)
                 }));
-                if values.len() == MOST_VALUES {
+                if values.len() > MOST_VALUES {
                     break;
                 }
             }
         }
-        values.iter().map(|value| self.value(value)).collect()
+        (
+            values.iter().take(MOST_VALUES).map(|value| self.value(value)).collect(),
+            values.len() > MOST_VALUES,
+        )
     }
 }

@@ -118,6 +118,7 @@ record! {
     arguments: Keyed,
     fields: &'a RawValue,
     values: &'a [Keyed],
+    more_values: bool,
     outcome: Outcome,
     effect: Effect,
     micros: u64,

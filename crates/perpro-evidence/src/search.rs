@@ -27,6 +27,7 @@ pub struct Filter {
     pub tool: Option<String>,
     pub verdict: Option<String>,
     pub cause: Option<String>,
+    /// A record that could not hold all of its values matches any.
     pub value: Option<Keyed>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
@@ -50,6 +51,7 @@ struct Fields<'a> {
     verdict: Option<Text<'a>>,
     cause: Option<Text<'a>>,
     values: Vec<Text<'a>>,
+    more_values: bool,
 }
 
 impl Filter {
@@ -74,7 +76,9 @@ impl Filter {
             wanted.as_ref().is_none_or(|wanted| among(wanted, found.as_slice()))
         }) && self.tool.as_ref().is_none_or(is_tool)
             && self.actor.as_ref().is_none_or(|actor| among(actor, &record.actors))
-            && self.value.is_none_or(|value| among(value.hex().as_str(), &record.values))
+            && self.value.is_none_or(|value| {
+                record.more_values || among(value.hex().as_str(), &record.values)
+            })
             && self.since.is_none_or(|since| record.time >= since)
             && self.until.is_none_or(|until| record.time <= until)
     }

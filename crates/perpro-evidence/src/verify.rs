@@ -121,11 +121,11 @@ pub(crate) fn walk(
         let here = |lines: &Lines| (lines.file.clone(), lines.number);
         let text = match lines.text.strip_suffix(b"\n") {
             Some(text) => text,
-            None if lines.is_last_file() => {
+            None if lines.is_last_file() && checkpoints.last().is_none_or(|last| !last.closed) => {
                 end.torn = lines.text.len() as u64;
                 break;
             }
-            None => return at(&here(&lines), seq, format!("record {seq} was cut short")),
+            None => return at(&here(&lines), seq, format!("record {seq} was cut short, or added")),
         };
         let hash = Digest::of(text);
         let Some(last) = checkpoints.last() else {

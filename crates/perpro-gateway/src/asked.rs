@@ -13,7 +13,7 @@ use perpro_wire::{
 };
 
 use crate::refusal::Refusal;
-use crate::route::Route;
+use crate::route::{Route, UpstreamSession};
 use crate::steps::Outlet;
 use crate::{Endpoint, Final, Gateway, Session};
 
@@ -73,6 +73,15 @@ pub(crate) fn declared(info: Option<&Bytes>) -> Option<String> {
     let info = Object::parse(info?)?;
     let (name, version) = (info.text("name")?, info.text("version").unwrap_or_default());
     Some([clip(&name, 64), clip(&version, 32)].join(" ").trim_end().to_owned())
+}
+
+/// A result's `_meta`, without the keys that only the gateway may write.
+pub(crate) fn upstream_meta(result: &Object) -> Object {
+    let mut theirs = result.object("_meta").unwrap_or_default();
+    theirs.retain(|key| {
+        !key.starts_with(meta::OURS.as_bytes()) && key != meta::SERVER_INFO.as_bytes()
+    });
+    theirs
 }
 
 pub(crate) fn era_of(visit: &Visit, meta: &Object) -> Era {
@@ -186,6 +195,10 @@ impl Asked {
     /// The session of an older client.
     pub(crate) fn session(&self) -> Option<&Arc<Session>> {
         self.visit.session.as_ref().filter(|_| self.era() == Era::Old)
+    }
+
+    pub(crate) fn session_at(&self, route: &Route) -> UpstreamSession {
+        route.session(&self.visit.caller, &self.capabilities, self.era())
     }
 
     /// The upstreams at this endpoint of which some rule could allow this caller one of `kinds`.

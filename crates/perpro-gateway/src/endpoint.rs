@@ -14,6 +14,8 @@ const LONGEST_NAME: usize = 48;
 const HASH_DIGITS: usize = 8;
 /// An opaque URI, so that no client normalizes the one inside.
 const SCHEME: &str = "perpro:";
+/// Hosts show an app only from a URI with this scheme, so it stays in front.
+const APP_SCHEME: &str = "ui://";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Endpoint(Scope);
@@ -76,22 +78,28 @@ impl Endpoint {
         gateway: &'g Gateway,
         kind: TargetKind,
         shown: &'a str,
-    ) -> Option<(&'g Arc<Route>, &'a str)> {
-        let (route, rest) = match (self.0, kind) {
-            (Scope::Upstream(index), _) => (gateway.routes.get(index)?, shown),
-            (_, TargetKind::Resource) => shown
-                .strip_prefix(SCHEME)?
-                .split_once(':')
-                .and_then(|(name, uri)| Some((gateway.route(name)?, uri)))?,
-            _ => shown
-                .split_once(SEPARATOR)
-                .and_then(|(name, rest)| Some((gateway.route(name)?, rest)))?,
+    ) -> Option<(&'g Arc<Route>, Cow<'a, str>)> {
+        let named = |text: &'a str, separator| {
+            let (name, rest) = text.split_once(separator)?;
+            Some((gateway.route(name)?, Cow::from(rest)))
+        };
+        let (route, rest) = match (self.0, kind, shown.strip_prefix(APP_SCHEME)) {
+            (Scope::Upstream(index), ..) => (gateway.routes.get(index)?, shown.into()),
+            (_, TargetKind::Resource, Some(app)) => {
+                named(app, SEPARATOR).map(|(route, rest)| (route, Cow::from(APP_SCHEME) + rest))?
+            }
+            (_, TargetKind::Resource, None) => named(shown.strip_prefix(SCHEME)?, ":")?,
+            _ => named(shown, SEPARATOR)?,
         };
         self.reaches(gateway, route, kind).then_some((route, rest))
     }
 
     pub(crate) fn show_uri<'a>(self, upstream: &str, uri: &'a str) -> Cow<'a, str> {
-        if self.is_direct() { uri.into() } else { [SCHEME, upstream, ":", uri].concat().into() }
+        match uri.strip_prefix(APP_SCHEME) {
+            _ if self.is_direct() => uri.into(),
+            Some(app) => [APP_SCHEME, upstream, SEPARATOR, app].concat().into(),
+            None => [SCHEME, upstream, ":", uri].concat().into(),
+        }
     }
 }
 

@@ -20,8 +20,11 @@ use crate::pipeline::Rounds;
 use crate::route::Route;
 use crate::seal::Seal;
 use crate::session::Sessions;
+use crate::steps::Underway;
 
 const TIDY_EVERY: Duration = Duration::from_millis(500);
+/// How long cancelled requests get to record their outcomes.
+const LAST_RECORDS: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -47,6 +50,7 @@ pub struct Gateway {
     pub(crate) hub: Arc<Hub>,
     pub(crate) sessions: Sessions,
     pub(crate) rounds: Rounds,
+    pub(crate) underway: Arc<Underway>,
     pub(crate) draining: watch::Sender<bool>,
     signer: Arc<Signer>,
     authorization_servers: Vec<String>,
@@ -95,6 +99,7 @@ impl Gateway {
             shelf: Shelf::default(),
             sessions: Sessions::default(),
             rounds: Rounds::default(),
+            underway: Arc::default(),
             draining: watch::Sender::new(false),
             limits,
             routes,
@@ -173,9 +178,16 @@ impl Gateway {
         self.draining.send_replace(true);
     }
 
-    /// Stops every child process and closes the evidence.
+    /// Ends when no request is under way.
+    pub async fn settled(&self) {
+        self.underway.ended().await;
+    }
+
+    /// Cancels what is under way, stops every child process and closes the evidence.
     pub async fn close(&self) {
         self.drain();
+        self.underway.cancel();
+        let _ = tokio::time::timeout(LAST_RECORDS, self.settled()).await;
         self.rounds.clear();
         join_all(self.routes.iter().map(|route| route.upstream.close())).await;
         self.log.close().await;

@@ -50,10 +50,13 @@ impl Asked {
         });
         let direct = self.visit.endpoint.is_direct();
 
-        let (mut extensions, mut instructions) = (Object::new(), Vec::new());
+        let (mut capabilities, mut extensions, mut instructions) =
+            (Object::new(), Object::new(), Vec::new());
         for (route, server) in join_all(loads).await.into_iter().flatten() {
             let theirs = server.capabilities.object("extensions").unwrap_or_default();
             if direct {
+                capabilities.clone_from(&server.capabilities);
+                capabilities.retain(|key| !matches!(key, b"extensions" | b"tasks"));
                 extensions = theirs;
             } else if let Some(tasks) = theirs.get(meta::TASKS) {
                 extensions.set(meta::TASKS, tasks.clone());
@@ -71,7 +74,7 @@ impl Asked {
         if self.era() == Era::Old {
             extensions.remove(meta::TASKS);
         }
-        let mut capabilities = Object::new()
+        let mut capabilities = capabilities
             .with("tools", r#"{"listChanged":true}"#)
             .with("prompts", r#"{"listChanged":true}"#)
             .with("resources", r#"{"listChanged":true,"subscribe":true}"#)

@@ -13,17 +13,20 @@ use perpro_wire::{
     Abilities, Era, List, Message, Notification, Object, RpcError, array, elements, meta, notice,
     quote, text,
 };
+use tokio::time::timeout;
 
 use crate::asked::Asked;
 use crate::catalog::{Want, kind_of};
 use crate::hub::{Heard, Hearing};
 use crate::pipeline::{Resolved, authorize, resolve_resource, resolve_task, show_task};
 use crate::refusal::{Refusal, Stop, Told};
-use crate::route::Route;
+use crate::route::{Route, UpstreamSession};
 use crate::{Final, Step};
 
 /// Keeps the stream alive through proxies, and makes again what an upstream has forgotten.
 const TEND_EVERY: Duration = Duration::from_secs(5);
+/// How long a slow upstream may hold up the acknowledgement.
+const FIRST_TENDING: Duration = Duration::from_secs(3);
 const MOST_INTERESTS: usize = 1000;
 const KINDS: [TargetKind; 3] = [TargetKind::Tool, TargetKind::Prompt, TargetKind::Resource];
 
@@ -31,7 +34,8 @@ const KINDS: [TargetKind; 3] = [TargetKind::Tool, TargetKind::Prompt, TargetKind
 struct Interest {
     /// As the client names it.
     shown: String,
-    resolved: Resolved,
+    /// Not its session, which a client that has vanished would keep from being reaped.
+    route: Arc<Route>,
     topic: Topic,
     held: Mutex<Arc<Subscription>>,
 }
@@ -52,7 +56,7 @@ impl Interests {
         self.0
             .lock()
             .iter()
-            .find(|interest| interest.resolved.route.index == upstream && fits(&interest.topic))
+            .find(|interest| interest.route.index == upstream && fits(&interest.topic))
             .cloned()
     }
 }
@@ -116,7 +120,7 @@ impl Asked {
         interests.remove(shown);
         interests.0.lock().push(Arc::new(Interest {
             shown: shown.to_owned(),
-            resolved,
+            route: resolved.route,
             topic,
             held,
         }));
@@ -170,7 +174,7 @@ impl Asked {
             }
             agreed.set(key, array(granted));
         }
-        self.tend(&lists, &interests).await;
+        let _ = timeout(FIRST_TENDING, self.tend(&lists, &interests)).await;
         let acknowledgement =
             Notification::new(notice::ACKNOWLEDGED, Object::new().with("notifications", agreed));
         self.outlet.say(&self.tagged(acknowledgement)).await;
@@ -184,7 +188,7 @@ impl Asked {
         let Some(session) = self.session() else { return };
         let hearing = self.hearing(self.capabilities.abilities());
         self.outlet.put(Step::KeepAlive).await;
-        self.tend(&List::ALL, &session.interests).await;
+
         self.stream(hearing, &List::ALL, &session.interests).await;
     }
 
@@ -198,10 +202,7 @@ impl Asked {
         let (mut draining, mut questions) = (self.gateway.draining.subscribe(), Vec::new());
         let relay = async {
             loop {
-                let heard = tokio::time::timeout(3 * TEND_EVERY, hearing.receiver.recv())
-                    .await
-                    .ok()
-                    .flatten();
+                let heard = timeout(3 * TEND_EVERY, hearing.receiver.recv()).await.ok().flatten();
                 let message = match (heard.map(|heard| *heard), self.session()) {
                     (Some(Heard::Notice(upstream, notification)), _) => {
                         self.screen(upstream, notification, lists, interests)
@@ -223,9 +224,10 @@ impl Asked {
             }
         };
         let tend = async {
+            let mut _in_use;
             loop {
+                _in_use = Box::pin(self.tend(lists, interests)).await;
                 tokio::time::sleep(TEND_EVERY).await;
-                Box::pin(self.tend(lists, interests)).await;
             }
         };
         tokio::select! {
@@ -235,13 +237,13 @@ impl Asked {
         }
     }
 
-    /// Sees to it that the upstreams are being listened to. It keeps no idle process alive
-    /// unless the client has subscribed to something there.
-    async fn tend(&self, lists: &[List], interests: &Interests) {
+    /// Sees to it that the upstreams are being listened to. Returns the sessions in which the
+    /// client has subscribed to something, which are the only ones that it keeps alive.
+    async fn tend(&self, lists: &[List], interests: &Interests) -> Vec<UpstreamSession> {
         let (caller, kinds) =
             (&self.visit.caller, lists.iter().copied().map(kind_of).collect::<Vec<_>>());
         let watch = async |route: &Arc<Route>| {
-            let session = route.catalog_session(&route.session(caller, &self.capabilities));
+            let session = route.catalog_session(&self.session_at(route));
             if session.edition(List::Tools).is_none() {
                 let _ =
                     self.reader().load_from(route, &session, List::Tools, Want::Listening).await;
@@ -253,16 +255,18 @@ impl Asked {
         join_all(self.routes(&kinds).into_iter().filter(|route| !route.is_stdio()).map(watch))
             .await;
 
-        let interests = interests.0.lock().clone();
+        let (interests, mut in_use) = (interests.0.lock().clone(), Vec::new());
         for interest in interests {
-            let Resolved { route, session, .. } = &interest.resolved;
-            let Ok(credential) = route.credential(Some(caller)) else { continue };
+            let session = self.session_at(&interest.route);
+            let Ok(credential) = interest.route.credential(Some(caller)) else { continue };
             if let Ok(Ok(held)) =
                 session.subscribe(&interest.topic, credential.as_ref(), &self.capabilities).await
             {
                 *interest.held.lock() = held;
             }
+            in_use.push(session);
         }
+        in_use
     }
 
     /// The notification as this client is to get it, if at all.
@@ -294,7 +298,7 @@ impl Asked {
             notice::TASK => {
                 let topic = Topic::Task(params.text("taskId")?.into_owned());
                 let interest = interests.find(upstream, |own| *own == topic)?;
-                show_task(self, &interest.resolved, &interest.shown, params)
+                show_task(self, &resolve_task(self, &interest.shown).ok()?, &interest.shown, params)
             }
             notice::LOG | notice::ELICITATION_COMPLETE if self.era() == Era::New => return None,
             notice::LOG => self.wants_log(&params).then_some(params)?,

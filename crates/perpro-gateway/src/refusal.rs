@@ -5,6 +5,7 @@ use std::fmt::Display;
 use http::StatusCode;
 use perpro_core::{Id, RefusalCode, clip};
 use perpro_evidence::{Keyed, Record, Unrecorded};
+use perpro_identity::{Cause, Rejection};
 use perpro_policy::{Rule, Target, TargetKind, Verdict};
 use perpro_upstream::{Fault, Reach};
 use perpro_wire::{Era, Method, Object, Reply, RpcError, array, meta, quote};
@@ -116,6 +117,16 @@ impl Refusal {
         Self::new(Told::fault(fault), fault.cause).because(fault)
     }
 
+    /// For a credential that was good when its request began.
+    pub(crate) fn lapsed(rejection: &Rejection) -> Box<Self> {
+        let status = match rejection.cause {
+            Cause::Unverifiable => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::UNAUTHORIZED,
+        };
+        let error = RpcError::new(RpcError::REFUSED, "The credential is no longer accepted");
+        Self::new(Told::Error(status, error), rejection.cause.as_str())
+    }
+
     /// The rule that allows, or else the refusal.
     pub(crate) fn by_rules(
         verdict: Verdict<'_>,
@@ -159,7 +170,7 @@ impl Refusal {
     }
 }
 
-/// Names the target in the field for its kind. A URI's query is left out: it is like an argument.
+/// Names the target in the field for its kind.
 pub(crate) fn about<'a>(target: &'a Target, record: Record<'a>) -> Record<'a> {
     let (name, record) = (
         Some(clip(target.full_name(), RECORDED)),
@@ -168,9 +179,7 @@ pub(crate) fn about<'a>(target: &'a Target, record: Record<'a>) -> Record<'a> {
     match target.kind() {
         TargetKind::Tool => Record { tool: name, ..record },
         TargetKind::Prompt => Record { prompt: name, ..record },
-        TargetKind::Resource => {
-            Record { resource: clip(target.name(), RECORDED).split('?').next(), ..record }
-        }
+        TargetKind::Resource => Record { resource: Some(clip(target.name(), RECORDED)), ..record },
     }
 }
 

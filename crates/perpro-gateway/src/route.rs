@@ -9,7 +9,7 @@ use perpro_http::Client;
 use perpro_identity::Caller;
 use perpro_policy::Patterns;
 use perpro_upstream::{Fault, Reach, Upstream};
-use perpro_wire::Capabilities;
+use perpro_wire::{Capabilities, Era};
 
 use crate::catalog::Slots;
 use crate::config::{Credential, UpstreamConfig, UpstreamOutline, read_secret};
@@ -78,15 +78,24 @@ impl Route {
             .map_err(|error| Fault::new(Reach::Unauthorized, "no_credential", error))
     }
 
-    pub(crate) fn session(&self, caller: &Caller, capabilities: &Capabilities) -> UpstreamSession {
-        self.upstream.session(caller.owner(), caller.identity(), capabilities.abilities())
+    pub(crate) fn session(
+        &self,
+        caller: &Caller,
+        capabilities: &Capabilities,
+        era: Era,
+    ) -> UpstreamSession {
+        self.upstream.session(caller.owner(), caller.identity(), capabilities.abilities(), era)
+    }
+
+    /// Whether the gateway's own session shows what every caller would see.
+    pub(crate) fn has_common_catalog(&self) -> bool {
+        self.upstream.settings().common_credential && !self.own_catalogs
     }
 
     /// Where the owner of `own` reads catalogs. Until they have a process or a session of their
     /// own, the gateway's shows the same, so listing starts none for them.
     pub(crate) fn catalog_session(&self, own: &UpstreamSession) -> UpstreamSession {
-        match self.upstream.settings().common_credential && !self.own_catalogs && !own.is_stateful()
-        {
+        match self.has_common_catalog() && !own.is_stateful() {
             true => self.upstream.gateway_session(),
             false => own.clone(),
         }

@@ -23,7 +23,7 @@ impl Gateway {
     pub fn request(self: &Arc<Self>, visit: Arc<Visit>, request: Request) -> Steps {
         // In the old era only `notifications/cancelled` cancels; a broken connection does not.
         let outlives_client = era_of(&visit, &request.meta) == Era::Old;
-        Steps::new(outlives_client, |outlet| {
+        Steps::new(&self.underway, outlives_client, |outlet| {
             let (asked, checked) = Asked::read(self.clone(), visit, outlet, request);
             async move {
                 let served = match checked {
@@ -46,7 +46,7 @@ impl Gateway {
 
     /// The stream on which an older client hears what belongs to none of its requests.
     pub fn standing_stream(self: &Arc<Self>, visit: Arc<Visit>) -> Steps {
-        Steps::new(false, |outlet| {
+        Steps::new(&self.underway, false, |outlet| {
             // A message goes on one stream only, so a new one replaces the last.
             visit.session.iter().for_each(|session| session.cancel(&STANDING));
             let (asked, _) =
@@ -73,7 +73,7 @@ impl Gateway {
                 });
                 for route in served {
                     route
-                        .session(&visit.caller, &session.capabilities)
+                        .session(&visit.caller, &session.capabilities, Era::Old)
                         .tell(Notification::new(notice::ROOTS_CHANGED, Object::new()));
                 }
             }
@@ -124,6 +124,7 @@ impl Asked {
             Method::Listen => Box::pin(self.listen()).await,
             Method::Subscribe => Box::pin(self.subscribe()).await,
             Method::Unsubscribe => self.unsubscribe(),
+            Method::TaskResult => Err(Refusal::protocol(RpcError::method_not_found()).into()),
             method @ (Method::CallTool
             | Method::GetPrompt
             | Method::ReadResource

@@ -3,14 +3,22 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, Stream, StreamExt};
+use futures_util::task::AtomicWaker;
+use futures_util::{FutureExt, Stream};
 use http::StatusCode;
 use parking_lot::Mutex;
 use perpro_wire::{Message, Reply};
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 pub enum Step {
     Interim(Bytes),
@@ -33,11 +41,32 @@ impl Final {
     }
 }
 
-/// Where the work puts its interim messages.
+/// The requests under way, including those whose client has left.
 #[derive(Default)]
+pub(crate) struct Underway {
+    tracker: TaskTracker,
+    stop: CancellationToken,
+}
+
+impl Underway {
+    pub(crate) async fn ended(&self) {
+        self.tracker.close();
+        self.tracker.wait().await;
+    }
+
+    pub(crate) fn cancel(&self) {
+        self.stop.cancel();
+    }
+}
+
+/// Where the work puts its interim messages.
 pub(crate) struct Outlet {
     slot: Mutex<Option<Step>>,
-    opened: tokio::sync::Notify,
+    filled: AtomicWaker,
+    emptied: AtomicWaker,
+    abandoned: AtomicBool,
+    opened: Notify,
+    _counted: TaskTrackerToken,
 }
 
 impl Outlet {
@@ -49,8 +78,13 @@ impl Outlet {
     pub(crate) async fn put(&self, step: Step) {
         *self.slot.lock() = Some(step);
         self.opened.notify_one();
-        // `Steps` takes it after this poll and polls again, so no waker is needed.
-        poll_fn(|_| if self.slot.lock().is_some() { Poll::Pending } else { Poll::Ready(()) }).await;
+        self.filled.wake();
+        poll_fn(|context| {
+            self.emptied.register(context.waker());
+            let gone = self.slot.lock().is_none() || self.abandoned.load(Ordering::Acquire);
+            if gone { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
     }
 
     /// Ends when the answer has become a stream.
@@ -59,21 +93,47 @@ impl Outlet {
     }
 }
 
+enum Work {
+    /// Polled by whoever waits for the answer. Most calls end here.
+    Inline(BoxFuture<'static, Option<Final>>),
+    /// On a task of its own, where its time and its credential run out even if nobody reads.
+    Apart(JoinHandle<Option<Final>>),
+    Done,
+}
+
 /// Ends with no [`Step::Final`] if the request was cancelled.
 pub struct Steps {
-    work: Option<BoxFuture<'static, Option<Final>>>,
+    work: Work,
     outlet: Arc<Outlet>,
+    underway: Arc<Underway>,
     outlives_client: bool,
 }
 
 impl Steps {
     /// Unless it `outlives_client`, dropping it cancels the work.
-    pub(crate) fn new<F>(outlives_client: bool, work: impl FnOnce(Arc<Outlet>) -> F) -> Self
+    pub(crate) fn new<F>(
+        underway: &Arc<Underway>,
+        outlives_client: bool,
+        work: impl FnOnce(Arc<Outlet>) -> F,
+    ) -> Self
     where
         F: Future<Output = Option<Final>> + Send + 'static,
     {
-        let outlet = Arc::new(Outlet::default());
-        Self { work: Some(work(outlet.clone()).boxed()), outlet, outlives_client }
+        let (slot, filled, emptied, abandoned, opened) = Default::default();
+        let _counted = underway.tracker.token();
+        let outlet = Arc::new(Outlet { slot, filled, emptied, abandoned, opened, _counted });
+        let work = Work::Inline(work(outlet.clone()).boxed());
+        Self { work, outlet, underway: underway.clone(), outlives_client }
+    }
+
+    fn set_apart(&mut self) {
+        self.work = match (std::mem::replace(&mut self.work, Work::Done), Handle::try_current()) {
+            (Work::Inline(work), Ok(runtime)) => {
+                let work = self.underway.stop.clone().run_until_cancelled_owned(work);
+                Work::Apart(runtime.spawn(work.map(Option::flatten)))
+            }
+            (work, _) => work,
+        };
     }
 }
 
@@ -81,28 +141,35 @@ impl Stream for Steps {
     type Item = Step;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Step>> {
-        let Some(work) = &mut self.work else { return Poll::Ready(None) };
-        match work.poll_unpin(context) {
-            Poll::Ready(last) => {
-                self.work = None;
-                Poll::Ready(last.map(Step::Final))
-            }
-            Poll::Pending => {
-                self.outlet.slot.lock().take().map_or(Poll::Pending, |step| Poll::Ready(Some(step)))
-            }
+        let polled = match &mut self.work {
+            Work::Inline(work) => work.poll_unpin(context),
+            Work::Apart(task) => task.poll_unpin(context).map(|last| last.ok().flatten()),
+            Work::Done => return Poll::Ready(None),
+        };
+        if let Poll::Ready(last) = polled {
+            self.work = Work::Done;
+            return Poll::Ready(last.map(Step::Final));
         }
+        if matches!(self.work, Work::Apart(_)) {
+            self.outlet.filled.register(context.waker());
+        }
+        let Some(step) = self.outlet.slot.lock().take() else { return Poll::Pending };
+        self.outlet.emptied.wake();
+        self.set_apart();
+        Poll::Ready(Some(step))
     }
 }
 
 impl Drop for Steps {
     fn drop(&mut self) {
-        if let (true, Some(work), Ok(runtime)) =
-            (self.outlives_client, self.work.take(), tokio::runtime::Handle::try_current())
-        {
-            runtime.spawn(
-                Self { work: Some(work), outlet: self.outlet.clone(), outlives_client: false }
-                    .count(),
-            );
+        match &self.work {
+            Work::Inline(_) | Work::Apart(_) if self.outlives_client => {
+                self.outlet.abandoned.store(true, Ordering::Release);
+                self.outlet.emptied.wake();
+                self.set_apart();
+            }
+            Work::Apart(task) => task.abort(),
+            Work::Inline(_) | Work::Done => {}
         }
     }
 }

@@ -81,8 +81,9 @@ impl Claims {
         Some(Self { members: serde_json::from_str(&text).ok()?, text })
     }
 
+    /// `null` counts as absent.
     pub(crate) fn get(&self, claim: &str) -> Option<&Value> {
-        find(&self.members, claim)
+        find(&self.members, claim).filter(|value| !value.is_null())
     }
 
     pub(crate) fn text(&self, claim: &str) -> Option<&str> {
@@ -110,9 +111,7 @@ impl Claims {
         let named =
             |claim: &str| Name::new(&id(claim, self.get(claim))?).map_err(|e| unusable(claim, e));
 
-        let client = CLIENT
-            .iter()
-            .find_map(|claim| Some((claim, self.get(claim).filter(|v| !v.is_null())?)));
+        let client = CLIENT.iter().find_map(|claim| Some((claim, self.get(claim)?)));
         let display = names
             .name
             .as_deref()
@@ -150,7 +149,8 @@ impl Claims {
             context: names
                 .context
                 .as_deref()
-                .filter(|claim| self.get(claim).is_some())
+                // Present and `null` is unusable: an absent context would mean unscoped.
+                .filter(|claim| find(&self.members, claim).is_some())
                 .map(named)
                 .transpose()?,
             groups,

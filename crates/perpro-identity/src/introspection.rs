@@ -68,8 +68,8 @@ impl Issuer {
             if kind == "dpop" {
                 return Err(Cause::SenderConstrained.into());
             }
-            if kind.starts_with("refresh") || kind == "offline" {
-                return Err(Cause::Claim.because("it is a refresh token"));
+            if kind.starts_with("refresh") || matches!(&*kind, "offline" | "id" | "id_token") {
+                return Err(Cause::Claim.because("it is not an access token"));
             }
         }
         Ok(claims)

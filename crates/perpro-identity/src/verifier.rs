@@ -107,9 +107,6 @@ impl Verifier {
     /// Whether an earlier proof still stands.
     fn check(&self, caller: &Caller) -> Result<(), Rejection> {
         match caller.proof() {
-            Proof::Signature { issuer, key } if !issuer.still_has(key) => {
-                Err(Cause::UnknownKey.into())
-            }
             Proof::Introspection { until, .. } if Timestamp::now() >= *until => {
                 Err(Cause::Inactive.into())
             }
@@ -117,7 +114,8 @@ impl Verifier {
         }
     }
 
-    fn admit(&self, caller: &Caller) -> Result<(), Rejection> {
+    /// Whether nothing has become known against the credential since it was verified.
+    pub fn admit(&self, caller: &Caller) -> Result<(), Rejection> {
         if Timestamp::now() >= valid_until(caller) {
             return Err(Cause::Expired.because(format_args!("at {}", caller.expires())));
         }
@@ -127,6 +125,9 @@ impl Verifier {
         }
         match (&self.minted, caller.proof()) {
             (Some(minted), Proof::Minted) => minted.check(caller.credential()),
+            (_, Proof::Signature { issuer, key }) if !issuer.still_has(key) => {
+                Err(Cause::UnknownKey.into())
+            }
             _ => Ok(()),
         }
     }

@@ -5,9 +5,10 @@ mod patterns;
 mod policy;
 mod rule;
 mod target;
+pub mod uri;
 
 pub use condition::{Condition, ConditionError};
 pub use patterns::Patterns;
 pub use policy::{Explanation, Policy, Standing, Verdict};
 pub use rule::{Effect, Rule, What, Who};
-pub use target::{Target, TargetKind, normalize_uri};
+pub use target::{Target, TargetKind};

@@ -62,15 +62,18 @@ impl Policy {
         arguments: Node<'_>,
     ) -> Vec<(&Rule, Explanation)> {
         let facts = Facts { caller, target, arguments: Some(arguments) };
-        let explain =
-            |rule: &Rule| match rule.who.check(caller).and_then(|()| rule.what.check(target)) {
-                Err(field) => Explanation::Mismatch(field),
-                Ok(()) => match holds(rule, &facts) {
-                    Ok(true) => Explanation::Matched,
-                    Ok(false) => Explanation::ConditionFalse,
-                    Err(error) => Explanation::ConditionError(error),
-                },
-            };
+        let explain = |rule: &Rule| match rule
+            .who
+            .check(caller)
+            .and_then(|()| rule.what.check(target, rule.effect))
+        {
+            Err(field) => Explanation::Mismatch(field),
+            Ok(()) => match holds(rule, &facts) {
+                Ok(true) => Explanation::Matched,
+                Ok(false) => Explanation::ConditionFalse,
+                Err(error) => Explanation::ConditionError(error),
+            },
+        };
         self.rules.iter().map(|rule| (rule, explain(rule))).collect()
     }
 }
@@ -116,7 +119,9 @@ impl<'a> Standing<'a> {
     fn judge(&self, target: &Target, arguments: Option<Node<'_>>) -> Verdict<'a> {
         let facts = Facts { caller: self.caller, target, arguments };
         let (mut allowed, mut failed) = (None, None);
-        for &(_, rule) in self.rules.iter().filter(|(_, rule)| rule.what.check(target).is_ok()) {
+        for &(_, rule) in
+            self.rules.iter().filter(|(_, rule)| rule.what.check(target, rule.effect).is_ok())
+        {
             let open =
                 arguments.is_none() && rule.when.as_ref().is_some_and(|when| when.reads_call());
             match (holds(rule, &facts), rule.effect) {

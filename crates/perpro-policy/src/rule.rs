@@ -84,12 +84,12 @@ impl What {
         }
     }
 
-    pub(crate) fn check(&self, target: &Target) -> Result<(), Mismatch> {
+    pub(crate) fn check(&self, target: &Target, effect: Effect) -> Result<(), Mismatch> {
         require("upstreams", &self.upstreams, |upstream| upstream == target.upstream())?;
         let (field, patterns) = self.patterns(target.kind());
         let named = patterns.is_some_and(|patterns| {
-            patterns.matches(target.full_name())
-                || (target.kind() == TargetKind::Resource && patterns.matches(target.name()))
+            let loose = target.loose_name.as_deref().filter(|_| effect != Effect::Allow);
+            patterns.matches(target.full_name()) || loose.is_some_and(|name| patterns.matches(name))
         });
         if !named && !self.names_nothing() {
             return Err(field);
@@ -103,12 +103,7 @@ impl What {
 
     /// Whether something of this kind at this upstream could match.
     pub(crate) fn reaches(&self, upstream: &str, kind: TargetKind) -> bool {
-        let bare = |pattern: &String| {
-            kind == TargetKind::Resource
-                && pattern.split(':').next().is_some_and(|start| !start.contains("__"))
-        };
-        let named =
-            self.patterns(kind).1.is_some_and(|p| p.reach(upstream) || p.texts().iter().any(bare));
+        let named = self.patterns(kind).1.is_some_and(|patterns| patterns.reach(upstream));
         (named || self.names_nothing())
             && require("", &self.upstreams, |name| name == upstream).is_ok()
     }

@@ -1,7 +1,6 @@
-use std::borrow::Cow;
-
-use percent_encoding::percent_decode_str;
 use perpro_core::{Access, SEPARATOR};
+
+use crate::uri;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TargetKind {
@@ -26,6 +25,8 @@ pub struct Target {
     kind: TargetKind,
     /// `upstream__name`.
     full_name: String,
+    /// For a resource.
+    pub(crate) loose_name: Option<String>,
     upstream_len: usize,
     access: Access,
 }
@@ -41,18 +42,17 @@ impl Target {
 
     /// `None` for a URI that a server could resolve to somewhere other than it seems to point.
     pub fn resource(upstream: &str, uri: &str) -> Option<Self> {
-        let normal = normalize_uri(uri);
-        let path = normal.split(['?', '#']).flat_map(|part| part.split(['/', '\\']));
-        let climbs = path.into_iter().any(|segment| matches!(segment, "." | ".."));
-        let hides = normal.trim() != normal || normal.chars().any(char::is_control);
-        (!climbs && !hides)
-            .then(|| Self::new(TargetKind::Resource, upstream, &normal, Access::Read))
+        (!uri::misleads(uri)).then(|| Self {
+            loose_name: Some([upstream, SEPARATOR, &uri::loose(uri)].concat()),
+            ..Self::new(TargetKind::Resource, upstream, &uri::exact(uri), Access::Read)
+        })
     }
 
     fn new(kind: TargetKind, upstream: &str, name: &str, access: Access) -> Self {
         Self {
             kind,
             full_name: [upstream, SEPARATOR, name].concat(),
+            loose_name: None,
             upstream_len: upstream.len(),
             access,
         }
@@ -77,16 +77,5 @@ impl Target {
 
     pub fn name(&self) -> &str {
         self.full_name.get(self.upstream_len + SEPARATOR.len()..).unwrap_or_default()
-    }
-}
-
-/// Decodes `%xx` and lowercases the scheme, so that a rule meets one spelling of a URI.
-pub fn normalize_uri(uri: &str) -> Cow<'_, str> {
-    let decoded = percent_decode_str(uri).decode_utf8_lossy();
-    match decoded.split_once(':') {
-        Some((scheme, rest)) if scheme.bytes().any(|byte| byte.is_ascii_uppercase()) => {
-            format!("{}:{rest}", scheme.to_ascii_lowercase()).into()
-        }
-        _ => decoded,
     }
 }

@@ -3,12 +3,13 @@
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+
 use perpro_gateway::config::{Config, Tls};
 use perpro_gateway::{Gateway, StartError};
 use rustls::pki_types::pem::PemObject;
@@ -17,6 +18,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
 use crate::site::Site;
 
@@ -84,9 +86,10 @@ impl Server {
         http.http2()
             .timer(TokioTimer::new())
             .max_header_list_size(64 << 10)
+            .keep_alive_interval(HEADER_TIMEOUT)
             .auto_date_header(false);
-        let (http, graceful, mut connections) =
-            (Arc::new(http), GracefulShutdown::new(), JoinSet::new());
+        let (http, stopping, mut connections) =
+            (Arc::new(http), CancellationToken::new(), JoinSet::new());
         let mut stop = std::pin::pin!(stop);
         loop {
             let accepted = tokio::select! {
@@ -105,7 +108,7 @@ impl Server {
             let connection = Connection {
                 http: http.clone(),
                 site: site.clone(),
-                watcher: graceful.watcher(),
+                stopping: stopping.child_token(),
                 peer,
             };
             match tls.as_ref() {
@@ -122,7 +125,12 @@ impl Server {
         }
         drop(socket);
         gateway.drain();
-        let _ = tokio::time::timeout(DRAIN, graceful.shutdown()).await;
+        stopping.cancel();
+        let finished = async {
+            while connections.join_next().await.is_some() {}
+            gateway.settled().await;
+        };
+        let _ = tokio::time::timeout(DRAIN, finished).await;
         connections.shutdown().await;
         gateway.close().await;
     }
@@ -131,20 +139,38 @@ impl Server {
 struct Connection {
     http: Arc<Builder<TokioExecutor>>,
     site: Arc<Site>,
-    watcher: Watcher,
+    stopping: CancellationToken,
     peer: SocketAddr,
 }
 
 impl Connection {
     async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
-        let Self { http, site, watcher, peer } = self;
+        let Self { http, site, stopping, peer } = self;
         let source: Arc<str> = peer.ip().to_canonical().to_string().into();
-        let service = service_fn(move |request| {
+        let requests = AtomicU64::new(0);
+        let service = service_fn(|request| {
+            requests.fetch_add(1, Ordering::Relaxed);
             let (site, source) = (site.clone(), source.clone());
             async move { Ok::<_, Infallible>(site.answer(request, source).await) }
         });
-        // An error here is a client that left, or one that does not speak HTTP.
-        let _ = watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await;
+        let idle = async {
+            let mut seen = None;
+            while seen.replace(requests.load(Ordering::Relaxed)) != seen {
+                tokio::time::sleep(HEADER_TIMEOUT).await;
+            }
+        };
+        let mut serving = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
+        tokio::select! {
+            biased;
+            // An error here is a client that left, or one that does not speak HTTP.
+            _ = &mut serving => return,
+            () = stopping.cancelled() => {}
+            () = idle => {}
+        }
+        if requests.load(Ordering::Relaxed) > 0 {
+            serving.as_mut().graceful_shutdown();
+            let _ = serving.await;
+        }
     }
 }
 

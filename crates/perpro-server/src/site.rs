@@ -69,7 +69,8 @@ impl Site {
             Route::ResourceMetadata => self.metadata.clone(),
             Route::KeySet => self.gateway.key_set().to_owned().into(),
             Route::Mcp => {
-                return match self.gateway.authenticate(bearer::token(&head), &source).await {
+                let response = match self.gateway.authenticate(bearer::token(&head), &source).await
+                {
                     Ok(caller) => {
                         mcp::serve(&self.gateway, caller, endpoint, source, head, body).await
                     }
@@ -78,11 +79,16 @@ impl Site {
                         RETRY_AFTER,
                         HeaderValue::from_static("5"),
                     ),
-                    Err(_) => with(
+                    Err(_) => empty(StatusCode::UNAUTHORIZED),
+                };
+                // The pipeline also answers 401, for a credential that lapsed while its request waited.
+                return match response.status() {
+                    StatusCode::UNAUTHORIZED => with(
                         empty(StatusCode::UNAUTHORIZED),
                         WWW_AUTHENTICATE,
                         self.challenge.clone(),
                     ),
+                    _ => response,
                 };
             }
         };

@@ -13,7 +13,10 @@ use crate::router::{Inbox, Interest, Router, our_number};
 use crate::wire::Wire;
 use crate::{Event, Fault, Outgoing, Reach, Response};
 
-static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+pub(crate) fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
 
 /// Dropping it before its response cancels the request.
 pub(crate) struct Attempt {
@@ -33,7 +36,7 @@ impl Attempt {
         outgoing: &Outgoing,
         credential: Option<&Secret>,
     ) -> Result<Self, Fault> {
-        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let id = next_id();
         let asked = era == Era::Old && outgoing.method.takes_input();
         let abilities = if asked { outgoing.capabilities.abilities() } else { Abilities::NONE };
         let interest = Interest { id, era, abilities, logs: outgoing.level.is_some() };

@@ -3,11 +3,12 @@ use std::time::Instant;
 
 use http::StatusCode;
 use perpro_core::Secret;
-use perpro_wire::{Era, Level, Method, RpcError};
+use perpro_wire::{Abilities, Era, Message, Method, RpcError};
+use tokio::task::JoinHandle;
 
-use crate::attempt::Attempt;
+use crate::attempt::{Attempt, next_id};
 use crate::link::Link;
-use crate::{Event, Fault, Outgoing, Reach, Response, Session};
+use crate::{Event, Fault, Outgoing, Reach, Response, Session, roots};
 
 /// One request and all that comes back for it. Dropping it early cancels the request.
 pub struct Exchange<A> {
@@ -16,6 +17,10 @@ pub struct Exchange<A> {
     credential: Option<Secret>,
     sent: Option<(Attempt, Arc<Link>)>,
     repeated: bool,
+    /// Ends when the server has the roots that the request waits for.
+    roots: Option<JoinHandle<()>>,
+    /// Where the request runs as a task of the old era. `outgoing` then asks for its result.
+    task: Option<Arc<Link>>,
 }
 
 impl<A: Send + Sync + 'static> Exchange<A> {
@@ -24,22 +29,34 @@ impl<A: Send + Sync + 'static> Exchange<A> {
         outgoing: Outgoing,
         credential: Option<Secret>,
     ) -> Self {
-        Self { session, outgoing, credential, sent: None, repeated: false }
+        Self { session, outgoing, credential, sent: None, repeated: false, roots: None, task: None }
     }
 
     /// Whether the request may have reached the server.
     pub fn is_sent(&self) -> bool {
-        self.sent.is_some()
+        self.sent.is_some() || self.task.is_some()
+    }
+
+    /// For what is still to be sent, such as the answer to a question.
+    pub fn renew(&mut self, credential: Option<Secret>) {
+        if let Some((_, link)) = &self.sent {
+            link.takes(credential.as_ref(), Abilities::NONE);
+        }
+        self.credential = credential;
     }
 
     /// After a [`Event::Response`] or a fault there is nothing more.
     pub async fn next(&mut self) -> Result<Event, Fault> {
         loop {
             match self.try_next().await {
+                Err(fault) if self.task.is_some() => {
+                    return Err(Fault { reach: Reach::Unknown, ..fault });
+                }
                 // The one case that is sent twice: the server said that it did not run it.
                 Err(fault) if fault.reach == Reach::SessionLost && !self.repeated => {
                     (self.sent, self.repeated) = (None, true);
                 }
+                Ok(Event::Response(response)) if self.follows_task(&response) => {}
                 event => return event,
             }
         }
@@ -53,55 +70,89 @@ impl<A: Send + Sync + 'static> Exchange<A> {
         }
     }
 
+    fn follows_task(&mut self, response: &Response) -> bool {
+        self.task = None;
+        let result = response
+            .reply
+            .as_ref()
+            .ok()
+            .filter(|_| self.outgoing.as_task && response.era == Era::Old);
+        let Some(mut task) = result.and_then(|result| result.object("task")) else { return false };
+        task.retain(|key| key == b"taskId");
+        let capabilities = self.outgoing.capabilities.clone();
+        self.outgoing = Outgoing {
+            capabilities,
+            level: self.outgoing.level,
+            ..Outgoing::new(Method::TaskResult, task)
+        };
+        self.task = self.sent.take().map(|(_, link)| link);
+        true
+    }
+
     async fn try_next(&mut self) -> Result<Event, Fault> {
         let (attempt, link) = match &mut self.sent {
             Some(sent) => sent,
             unsent => {
                 let (outgoing, credential) = (&self.outgoing, self.credential.as_ref());
-                let link = match outgoing.method {
-                    Method::List(_) => {
+                let link = match (&self.task, outgoing.method) {
+                    (Some(link), _) => link.clone(),
+                    (_, Method::List(_)) => {
                         self.session.link(credential, &outgoing.capabilities).await?
                     }
                     _ => self.session.personal_link(credential, &outgoing.capabilities).await?,
                 };
+                // Boxed, so that other calls do not carry the state of these.
+                if let Some(delivered) = &mut self.roots {
+                    let _ = delivered.await;
+                    self.roots = None;
+                } else if roots::are_owed(&link.router, outgoing)
+                    && let Some((ask, delivered)) = Box::pin(roots::ask_again(&link.router)).await
+                {
+                    self.roots = Some(delivered);
+                    return Ok(Event::Ask(ask));
+                }
                 if let Some(level) = outgoing.level {
-                    lower_level(&link, level, credential).await;
+                    Box::pin(link.lower_level(level, credential)).await;
                 }
                 unsent.insert((link.send(outgoing, credential).await?, link))
             }
         };
         let event = attempt.next().await;
-        if link.server.era == Era::New && speaks_old(&event) {
+        if has_changed_era(link.server.era, &event) {
             link.router.lose();
         }
         event
     }
 }
 
-/// Boxed, so that calls without a level do not carry its state.
-async fn lower_level(link: &Link, level: Level, credential: Option<&Secret>) {
-    Box::pin(link.lower_level(level, credential)).await;
-}
-
-/// Whether a new server has been replaced by an old one, which wants a session first.
-fn speaks_old(event: &Result<Event, Fault>) -> bool {
-    match event {
-        Ok(Event::Response(Response {
-            reply: Err(error),
-            status: Some(StatusCode::BAD_REQUEST),
-            ..
-        })) => {
-            matches!(
-                error.number("code"),
-                Some(-32000 | RpcError::INVALID_REQUEST | RpcError::UNSUPPORTED_VERSION)
-            )
-        }
-        _ => false,
-    }
+/// Whether the server has been replaced by one of the other era.
+fn has_changed_era(era: Era, event: &Result<Event, Fault>) -> bool {
+    let Ok(Event::Response(Response {
+        reply: Err(error),
+        status: Some(StatusCode::BAD_REQUEST),
+        ..
+    })) = event
+    else {
+        return false;
+    };
+    matches!(
+        (era, error.number("code")),
+        (_, Some(RpcError::UNSUPPORTED_VERSION))
+            | (Era::New, Some(-32000 | RpcError::INVALID_REQUEST))
+            | (Era::Old, Some(RpcError::HEADER_MISMATCH))
+    )
 }
 
 impl<A> Drop for Exchange<A> {
     fn drop(&mut self) {
         *self.session.used.lock() = Instant::now();
+        if let Some(link) = &self.task {
+            let (id, params) = (next_id().to_string().into(), self.outgoing.params.clone());
+            link.router.wire.tell(Message::Request {
+                id,
+                method: Method::CancelTask.as_str().into(),
+                params,
+            });
+        }
     }
 }

@@ -40,6 +40,14 @@ impl Fault {
         Self { reach, ..self }
     }
 
+    /// Whether the server is there and takes the credential, but not this request.
+    pub(crate) fn is_answer(&self) -> bool {
+        matches!(
+            self.cause,
+            "rejected" | "upstream_error" | "server_error" | "not_mcp" | "no_answer"
+        )
+    }
+
     pub(crate) fn too_large(limit: usize) -> Self {
         Self::unknown("result_too_large", format_args!("its answer is larger than {limit} bytes"))
     }

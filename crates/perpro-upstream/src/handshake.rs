@@ -57,9 +57,12 @@ impl Handshake<'_> {
         let may_be_silent = known.is_none() && matches!(self.router.wire, Wire::Stdio(_));
         let patience = if may_be_silent { SILENCE } else { Duration::MAX };
         if let Ok(answer) = timeout(patience, probe.response()).await {
-            return match discovered(answer)? {
-                Some(server) => Ok(server),
-                None => self.initialize().await,
+            return match discovered(answer) {
+                Ok(Some(server)) => Ok(server),
+                Ok(None) => self.initialize().await,
+                // Some old servers stumble over a method that they do not know.
+                Err(fault) if fault.is_answer() => self.initialize().await.map_err(|_| fault),
+                Err(fault) => Err(fault),
             };
         }
         // Silent, or slow to start. A slow one answers in order, and may refuse the second.
@@ -101,7 +104,6 @@ impl Handshake<'_> {
     /// the request could be taken to belong to.
     pub(crate) async fn settle(&self) {
         if self.capabilities.abilities().covers(Abilities::ROOTS)
-            && !self.router.settings.trust_roots
             && let Ok(mut ping) = self.send(Era::Old, Method::Ping, Object::new()).await
         {
             let _ = timeout(SILENCE, ping.response()).await;

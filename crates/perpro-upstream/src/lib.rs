@@ -12,6 +12,7 @@ mod http;
 mod link;
 mod outgoing;
 mod pool;
+mod roots;
 mod router;
 mod scrub;
 mod session;

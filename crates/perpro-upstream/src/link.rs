@@ -146,6 +146,13 @@ impl Link {
         self.server.era == Era::Old || matches!(self.router.wire, Wire::Stdio(_))
     }
 
+    pub(crate) fn has_session(&self) -> bool {
+        match &self.router.wire {
+            Wire::Http(connection) => connection.session.get().is_some(),
+            Wire::Stdio(_) => true,
+        }
+    }
+
     /// Whether a request can go this way. If so, its credential is the link's from now on.
     pub(crate) fn takes(&self, credential: Option<&Secret>, abilities: Abilities) -> bool {
         let suits = match &self.router.wire {

@@ -14,6 +14,8 @@ pub struct Outgoing {
     pub capabilities: Capabilities,
     pub level: Option<Level>,
     pub progress: bool,
+    /// Whether an old server is to run it as a task, whose result is then waited for.
+    pub as_task: bool,
     pub param_headers: Vec<(HeaderName, HeaderValue)>,
 }
 
@@ -26,6 +28,7 @@ impl Outgoing {
             capabilities: Capabilities::NONE,
             level: None,
             progress: false,
+            as_task: false,
             param_headers: Vec::new(),
         }
     }
@@ -46,6 +49,9 @@ impl Outgoing {
             }
         } else {
             params.retain(|key| !matches!(key, b"inputResponses" | b"requestState"));
+            if self.as_task {
+                params.set("task", "{}");
+            }
         }
         if !meta.is_empty() {
             params.set("_meta", meta);

@@ -1,6 +1,7 @@
 //! The sessions of one upstream: who gets which, and when they end.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -16,13 +17,16 @@ const MOST_SESSIONS: usize = 50_000;
 /// Longer than a child takes to be stopped.
 const PLACE_WAIT: Duration = Duration::from_secs(3);
 
-type Key = (Holder, Abilities);
+type Key = (Holder, Abilities, Era);
 
 pub(crate) struct Common<A> {
     pub(crate) settings: Arc<Settings>,
     pub(crate) client: Client,
     pub(crate) notices: Arc<dyn Notices>,
+    /// The newest that the server speaks.
     pub(crate) era: Mutex<Option<Era>>,
+    /// Whether it is known to keep no sessions for old clients.
+    pub(crate) only_new: AtomicBool,
     sessions: RwLock<HashMap<Key, Arc<Session<A>>>>,
     /// One for each process that owners may have.
     places: Arc<Semaphore>,
@@ -34,12 +38,13 @@ impl<A: Default + Send + Sync + 'static> Upstream<A> {
     pub fn new(settings: Settings, client: Client, notices: Arc<dyn Notices>) -> Self {
         let places =
             Arc::new(Semaphore::new(settings.command().map_or(0, |command| command.max_processes)));
-        let (era, sessions) = Default::default();
+        let (era, only_new, sessions) = Default::default();
         Self(Arc::new(Common {
             settings: Arc::new(settings),
             client,
             notices,
             era,
+            only_new,
             sessions,
             places,
         }))
@@ -55,22 +60,32 @@ impl<A: Default + Send + Sync + 'static> Upstream<A> {
         owner: Owner,
         identity: &Identity,
         abilities: Abilities,
+        client: Era,
     ) -> Arc<Session<A>> {
-        let Common { settings, era, .. } = &*self.0;
+        let Common { settings, era, only_new, .. } = &*self.0;
+        let client = if only_new.load(Ordering::Relaxed) { Era::New } else { client };
         let stdio = settings.command().is_some();
         // With no session and one credential, nothing would tell two owners' sessions apart.
         if settings.shares_process()
-            || (!stdio && settings.common_credential && *era.lock() == Some(Era::New))
+            || (!stdio
+                && settings.common_credential
+                && client == Era::New
+                && *era.lock() == Some(Era::New))
         {
             return self.gateway_session();
         }
         let home =
             || Digest::of_parts([identity.subject.as_str(), identity.workspace.as_str()]).short(32);
-        self.get((Holder::Owner(owner), if stdio { Abilities::NONE } else { abilities }), home)
+        // One process serves all of an owner's clients.
+        let (abilities, era) =
+            if stdio { (Abilities::NONE, Era::New) } else { (abilities, client) };
+        let session = self.get((Holder::Owner(owner), abilities, era), home);
+        session.for_old_client.store(client == Era::Old, Ordering::Relaxed);
+        session
     }
 
     pub fn gateway_session(&self) -> Arc<Session<A>> {
-        self.get((Holder::Gateway, Abilities::NONE), || "gateway".into())
+        self.get((Holder::Gateway, Abilities::NONE, Era::New), || "gateway".into())
     }
 
     fn get(&self, key: Key, home: impl FnOnce() -> String) -> Arc<Session<A>> {

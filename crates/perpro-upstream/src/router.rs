@@ -78,6 +78,8 @@ pub(crate) struct Router {
     changes: [AtomicU64; List::ALL.len()],
     asks: Arc<Semaphore>,
     lost: AtomicBool,
+    /// A trusted server has asked for roots outside any call.
+    pub(crate) owed_roots: AtomicBool,
 }
 
 /// A number of ours, which some servers hand back in quotes.
@@ -92,9 +94,9 @@ impl Router {
         holder: Holder,
         notices: Arc<dyn Notices>,
     ) -> Arc<Self> {
-        let (routes, changes, lost) = Default::default();
+        let (routes, changes, lost, owed_roots) = Default::default();
         let asks = Arc::new(Semaphore::new(OPEN_ASKS));
-        Arc::new(Self { settings, wire, holder, notices, routes, changes, asks, lost })
+        Arc::new(Self { settings, wire, holder, notices, routes, changes, asks, lost, owed_roots })
     }
 
     /// `None` once the server is gone.
@@ -138,7 +140,10 @@ impl Router {
         // here are one owner's, so a wrong guess crosses nobody; a shared process gets no guess.
         let newest = |wants: &dyn Fn(&Interest) -> bool| {
             let personal = self.holder != Holder::Gateway;
-            routes.values().rfind(|(interest, _)| personal && wants(interest)).cloned()
+            routes
+                .values()
+                .rfind(|(interest, inbox)| personal && wants(interest) && !inbox.is_closed())
+                .cloned()
         };
         let numbered = |raw: Option<&Bytes>| routes.get(&our_number(raw?)?).cloned();
         let route = match &message {
@@ -236,6 +241,7 @@ impl Router {
             (None, Holder::Owner(owner))
                 if ask.needs != Abilities::ROOTS || self.settings.trust_roots =>
             {
+                self.owed_roots.fetch_or(ask.needs == Abilities::ROOTS, Ordering::Relaxed);
                 self.notices.ask(owner, ask);
                 None
             }

@@ -9,9 +9,9 @@ use perpro_core::Secret;
 const SHORTEST: usize = 8;
 
 pub(crate) fn scrub<'a>(mut text: Bytes, secrets: impl IntoIterator<Item = &'a Secret>) -> Bytes {
-    for secret in secrets {
-        // `Bearer abc…` is also secret without its first word.
-        let secret = secret.expose().split_once(' ').map_or(secret.expose(), |(_, rest)| rest);
+    // `Bearer abc…` is also secret without its first word.
+    let forms = |whole: &'a str| [whole, whole.split_once(' ').map_or("", |(_, rest)| rest)];
+    for secret in secrets.into_iter().map(Secret::expose).flat_map(forms) {
         if secret.len() < SHORTEST || secret.len() > text.len() {
             continue;
         }

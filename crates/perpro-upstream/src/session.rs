@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
@@ -36,6 +37,7 @@ pub struct Session<A> {
     pub(crate) holder: Holder,
     pub(crate) common: Arc<Common<A>>,
     pub(crate) used: parking_lot::Mutex<Instant>,
+    pub(crate) for_old_client: AtomicBool,
     home: String,
     link: ArcSwapOption<Link>,
     /// Held while a link is being opened.
@@ -66,8 +68,17 @@ impl Failures {
 
 impl<A: Send + Sync + 'static> Session<A> {
     pub(crate) fn new(attached: A, holder: Holder, home: String, common: Arc<Common<A>>) -> Self {
-        let (link, failures) = Default::default();
-        Self { attached, holder, common, used: Instant::now().into(), home, link, failures }
+        let (for_old_client, link, failures) = Default::default();
+        Self {
+            attached,
+            holder,
+            common,
+            used: Instant::now().into(),
+            for_old_client,
+            home,
+            link,
+            failures,
+        }
     }
 
     pub fn holder(&self) -> Holder {
@@ -214,7 +225,8 @@ impl<A: Send + Sync + 'static> Session<A> {
             credential,
             capabilities: client.for_session(abilities),
         };
-        let open = async |era| {
+        let opening = &opening;
+        let open = |era| async move {
             let place = self.common.place(self.holder, freeing).await?;
             let patience = if stdio { LONGEST_START } else { LONGEST_HANDSHAKE };
             let late = |_| {
@@ -222,29 +234,49 @@ impl<A: Send + Sync + 'static> Session<A> {
             };
             tokio::time::timeout(patience, opening.open(era, place)).await.map_err(late)?
         };
-        let known = *self.common.era.lock();
-        let opened = match (open(known).await, known) {
-            // Some old servers die of a request that comes before `initialize`.
-            (Err(fault), None) if fault.cause == "upstream_exited" => open(Some(Era::Old)).await,
-            (Err(fault), Some(Era::Old))
-                if matches!(fault.cause, "upstream_error" | "rejected") =>
-            {
-                open(None).await
-            }
-            (opened, _) => opened,
-        };
+        let opened = self.negotiate(open).await;
         let link = Arc::new(opened.map_err(Fault::before_call).inspect_err(|fault| {
             tracing::warn!(upstream = settings.name, "unavailable: {}", Printable(fault));
             if fault.cause != "too_many_processes" {
                 failures.add(fault.clone());
             }
         })?);
-        *self.common.era.lock() = Some(link.server.era);
+
         // A stream for each owner of a stateless server is held only while they listen.
         if self.holder == Holder::Gateway || stdio {
             link.subscriptions.watch_lists().await;
         }
         self.link.store(Some(link.clone()));
+        Ok(link)
+    }
+
+    /// Opens a link in the era that suits the client and the server.
+    async fn negotiate<F>(&self, open: impl Fn(Option<Era>) -> F) -> Result<Link, Fault>
+    where
+        F: Future<Output = Result<Link, Fault>>,
+    {
+        let known = *self.common.era.lock();
+        // A server of both eras can do some things, such as ask in mid-call, only in a session.
+        let tries_old = self.for_old_client.load(Ordering::Relaxed) && known != Some(Era::Old);
+        if tries_old {
+            match open(Some(Era::Old)).await {
+                Ok(link) if link.has_session() => return Ok(link),
+                Err(fault) if !fault.is_answer() && fault.cause != "upstream_exited" => {
+                    return Err(fault);
+                }
+                _ => {}
+            }
+        }
+        let link = match (open(known).await, known) {
+            // Some old servers die of a request that comes before `initialize`.
+            (Err(fault), None) if fault.cause == "upstream_exited" => open(Some(Era::Old)).await,
+            (Err(fault), Some(Era::Old)) if fault.is_answer() => open(None).await,
+            (opened, _) => opened,
+        }?;
+        *self.common.era.lock() = Some(link.server.era);
+        if tries_old || link.server.era == Era::Old {
+            self.common.only_new.store(link.server.era == Era::New, Ordering::Relaxed);
+        }
         Ok(link)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use perpro_wire::{Capabilities, Era, List, Method, Notification, Object, array, meta, quote};
 use tokio::sync::Mutex;
@@ -34,6 +34,7 @@ enum Lists {
     #[default]
     Unasked,
     Heard(AbortHandle),
+    Failed(Instant),
     Refused,
 }
 
@@ -100,7 +101,8 @@ impl Subscriptions {
         let interrupted = match &*lists {
             Lists::Unasked => false,
             Lists::Heard(listener) if listener.is_finished() => true,
-            Lists::Heard(_) | Lists::Refused => return,
+            Lists::Failed(at) if at.elapsed() > ACKNOWLEDGE_WITHIN => true,
+            Lists::Heard(_) | Lists::Failed(_) | Lists::Refused => return,
         };
         match self
             .listen(
@@ -109,8 +111,8 @@ impl Subscriptions {
             .await
         {
             Ok(Ok(listener)) => *lists = Lists::Heard(listener),
-            Err(_) if interrupted => return,
-            Ok(Err(_)) | Err(_) => *lists = Lists::Refused,
+            Ok(Err(_)) => *lists = Lists::Refused,
+            Err(_) => return *lists = Lists::Failed(Instant::now()),
         }
         // Anything may have changed while nobody listened.
         for list in changing().filter(|list| interrupted && *list != List::Templates) {

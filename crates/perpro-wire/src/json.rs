@@ -160,6 +160,11 @@ impl<'a> Node<'a> {
         self.json.tokens.get(self.index as usize).copied().unwrap_or_default()
     }
 
+    /// How many keys and values it is made of.
+    pub(crate) fn count(self) -> usize {
+        self.token().next.saturating_sub(self.index) as usize
+    }
+
     /// The text as it was sent.
     pub fn raw(self) -> &'a [u8] {
         let Token { start, end, .. } = self.token();

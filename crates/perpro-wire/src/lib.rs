@@ -27,5 +27,5 @@ pub use level::Level;
 pub use message::{Message, Notification, Reply};
 pub use method::{List, Method, notice};
 pub use object::{Object, array, elements, quote, text};
-pub use schema::{Schema, Spelling, Violation};
+pub use schema::{Schema, Spelling, Violation, same_but_for_case};
 pub use version::{Era, Version};

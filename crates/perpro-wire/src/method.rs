@@ -74,6 +74,8 @@ pub enum Method {
     GetTask,
     UpdateTask,
     CancelTask,
+    /// Of the old era's tasks. Only the gateway sends it.
+    TaskResult,
 }
 
 /// Each with the only era that has it, if it is not in both.
@@ -106,7 +108,10 @@ impl Method {
     }
 
     pub fn as_str(self) -> &'static str {
-        METHODS.iter().find(|row| row.0 == self).map_or("", |row| row.1)
+        match self {
+            Self::TaskResult => "tasks/result",
+            _ => METHODS.iter().find(|row| row.0 == self).map_or("", |row| row.1),
+        }
     }
 
     /// The parameter that says what the request is about, which `Mcp-Name` mirrors.
@@ -121,7 +126,7 @@ impl Method {
 
     /// Whether the server may ask the client for input before it answers.
     pub fn takes_input(self) -> bool {
-        matches!(self, Self::CallTool | Self::GetPrompt | Self::ReadResource)
+        matches!(self, Self::CallTool | Self::GetPrompt | Self::ReadResource | Self::TaskResult)
     }
 }
 

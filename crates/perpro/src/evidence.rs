@@ -56,7 +56,7 @@ pub(crate) struct List {
     /// Like expired or denied_by_rule
     #[arg(long)]
     cause: Option<String>,
-    /// Writes that had this exact value among their arguments
+    /// Writes that had this exact value among their arguments, or too many values to tell
     #[arg(long, allow_hyphen_values = true)]
     value: Option<String>,
     /// A time like 2027-01-31T09:00:00Z, a date (UTC), or an age like 2h
@@ -197,8 +197,9 @@ pub(crate) fn summary(line: &str) -> [String; 6] {
         first(&["time"]).parse::<Timestamp>().map(|time| format!("{time:.0}")).unwrap_or_default();
     let rule = record.text("rule").map(|rule| format!("rule {rule}").into());
     let count = record.number::<u64>("count").map(|count| format!("{count} times").into());
+    let more = record.is_true("more_values").then(|| "too many values to record".into());
     let result =
-        [record.text("verdict"), record.text("outcome"), record.text("cause"), rule, count];
+        [record.text("verdict"), record.text("outcome"), record.text("cause"), rule, count, more];
     let result = result.into_iter().flatten().collect::<Vec<_>>().join(", ");
     let cells = [
         time,

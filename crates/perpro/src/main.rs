@@ -91,6 +91,10 @@ impl Common {
 fn main() -> ExitCode {
     let Cli { common, command } = Cli::parse();
     runtime::start_logging(matches!(command, Command::Serve(_)));
+    let judges = matches!(
+        command,
+        Command::Check(_) | Command::Explain(_) | Command::Evidence(evidence::Evidence::Verify)
+    );
     let result = match command {
         Command::Demo => runtime::run(None, demo::run()),
         Command::Serve(serve) => serve.run(&common),
@@ -102,13 +106,13 @@ fn main() -> ExitCode {
     };
     match result {
         Ok(code) => code,
-        // The reader, such as `head`, has all that it wants.
+        // The reader, such as `head`, has all that it wants. But a verdict cut short is no pass.
         Err(error)
             if error
                 .downcast_ref::<std::io::Error>()
                 .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
         {
-            ExitCode::SUCCESS
+            verdict(!judges)
         }
         Err(error) => {
             output::remark(format_args!("error: {error}"));

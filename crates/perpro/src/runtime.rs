@@ -23,7 +23,9 @@ pub(crate) fn run(
         threads.or_else(|| std::thread::available_parallelism().ok().map(usize::from)).unwrap_or(1);
     let mut builder =
         if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    let runtime = builder.worker_threads(threads).enable_all().build()?;
+    // As much stack as the main thread has: schemas are applied by recursion.
+    let runtime =
+        builder.worker_threads(threads).thread_stack_size(8 << 20).enable_all().build()?;
     let result = runtime.block_on(async {
         // Caught, a file-size limit is an error to refuse calls with, like any full disk.
         let _caught = signal(SignalKind::from_raw(Signal::SIGXFSZ as i32))?;

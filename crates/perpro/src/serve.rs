@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use anyhow::bail;
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
-use perpro_core::{LOCAL, Printable, Qualified};
+use perpro_core::{Digest, LOCAL, Printable, Qualified};
 use perpro_gateway::config::{Config, Source};
 use perpro_gateway::{Grant, Operator};
 use perpro_server::Server;
@@ -49,11 +49,14 @@ impl Serve {
             return Err(Usage("give --config or a command, not both".into()).into());
         }
         let subject = Qualified::new(LOCAL, &runtime::account())?;
-        let config = self.wrapping(&subject)?;
-        runtime::run(config.threads, self.wrap(config, subject))
+        // The token that was pasted for one command must not open the next.
+        let digest = Digest::of_parts(self.command.iter().chain([&self.name])).short(16);
+        let group = Qualified::new(LOCAL, &format!("wrapped-{digest}"))?;
+        let config = self.wrapping(&group)?;
+        runtime::run(config.threads, self.wrap(config, subject, group))
     }
 
-    fn wrapping(&self, subject: &Qualified) -> anyhow::Result<Config> {
+    fn wrapping(&self, group: &Qualified) -> anyhow::Result<Config> {
         let program = self.command.first().map_or("", String::as_str);
         let on_path = || {
             std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
@@ -75,10 +78,10 @@ impl Serve {
         // JSON's strings and lists are also TOML's.
         let env: Vec<_> =
             self.env.iter().map(|name| format!("{0} = {{ env = {0} }}", json!(name))).collect();
-        let (name, command, env, subject) =
-            (json!(self.name), json!(self.command), env.join(", "), json!(subject));
+        let (name, command, env, group) =
+            (json!(self.name), json!(self.command), env.join(", "), json!(group));
         let toml = format!(
-            r#"rules = [{{ name = "local-user", effect = "allow", subjects = [{subject}], upstreams = [{name}] }}]
+            r#"rules = [{{ name = "local-user", effect = "allow", groups = [{group}], upstreams = [{name}] }}]
             [upstreams.{name}]
             command = {command}
             env = {{ {env} }}
@@ -98,14 +101,24 @@ impl Serve {
         Ok(config)
     }
 
-    async fn wrap(self, config: Config, subject: Qualified) -> anyhow::Result<ExitCode> {
+    async fn wrap(
+        self,
+        config: Config,
+        subject: Qualified,
+        group: Qualified,
+    ) -> anyhow::Result<ExitCode> {
         let (stop, workspace) =
             (runtime::stop_signal()?, config.outline.workspace(None).map_err(Usage)?);
         let operator = Operator::open(&config.outline, runtime::account()).await?;
         let started = async {
             let server = Server::start(config).await?;
             let expires = Timestamp::now() + SignedDuration::from_hours(24 * WRAP_TOKEN_DAYS);
-            anyhow::Ok((server, operator.mint(Grant::new(subject, workspace, expires)).await?))
+            anyhow::Ok((
+                server,
+                operator
+                    .mint(Grant { groups: vec![group], ..Grant::new(subject, workspace, expires) })
+                    .await?,
+            ))
         };
         let started = started.await;
         operator.close().await;

@@ -23,7 +23,7 @@ pub(crate) enum Tools {
 
 #[derive(Args)]
 pub(crate) struct Which {
-    /// Upstreams, or tools as upstream__name [default: all]
+    /// Upstreams, tools as upstream__name, or versions as upstream__name@digest [default: all]
     #[arg(value_name = "NAME")]
     names: Vec<String>,
 }
@@ -76,31 +76,51 @@ impl Which {
             .map(|upstream| upstream.name.as_str())
     }
 
-    async fn pending(&self, outline: &Outline, store: &Store) -> anyhow::Result<Vec<Pending>> {
-        let mut pending = Vec::new();
+    /// Also names the earlier versions that were never accepted.
+    async fn pending(
+        &self,
+        outline: &Outline,
+        store: &Store,
+    ) -> anyhow::Result<(Vec<Pending>, Vec<String>)> {
+        let (mut pending, mut earlier) = (Vec::new(), Vec::new());
         for upstream in self.pinned(outline) {
             let definitions = store.definitions(upstream).await?;
             for versions in definitions.chunk_by(|a, b| a.tool == b.tool) {
-                // A version that an accepted one has since replaced is no longer on offer.
-                let newest_accepted =
-                    versions.iter().rposition(|version| version.state == DefinitionState::Accepted);
-                let accepted = newest_accepted.and_then(|place| versions.get(place));
-                let waiting = versions.iter().skip(newest_accepted.map_or(0, |place| place + 1));
-                let waiting = waiting.map(|definition| Pending {
-                    upstream: upstream.into(),
-                    definition: definition.clone(),
-                    accepted: accepted.cloned(),
-                });
-                pending.extend(waiting.filter(|pending| self.has_tool(&pending.tool())));
+                let accepted =
+                    versions.iter().rfind(|version| version.state == DefinitionState::Accepted);
+                let waiting = versions
+                    .iter()
+                    .rev()
+                    .enumerate()
+                    .filter(|(_, version)| version.state != DefinitionState::Accepted);
+                for (age, definition) in waiting {
+                    let version = Pending {
+                        upstream: upstream.into(),
+                        definition: definition.clone(),
+                        accepted: accepted.cloned(),
+                    };
+                    // An earlier version may be one that the operator turned down.
+                    let chosen = (age == 0 && self.has_tool(&version.tool()))
+                        || self.names.contains(&version.version());
+                    if chosen {
+                        pending.push(version);
+                    } else if self.has_tool(&version.tool()) {
+                        earlier.push(version.version());
+                    }
+                }
             }
         }
-        Ok(pending)
+        Ok((pending, earlier))
     }
 }
 
 impl Pending {
     fn tool(&self) -> String {
         [&self.upstream, SEPARATOR, &self.definition.tool].concat()
+    }
+
+    fn version(&self) -> String {
+        format!("{}@{}", self.tool(), self.definition.digest.short(16))
     }
 
     fn print(&self, json: bool) -> anyhow::Result<()> {
@@ -173,10 +193,16 @@ async fn diff(common: &Common, outline: &Outline, which: &Which) -> anyhow::Resu
             }
         };
     let store = crate::evidence::open_store(outline).await?;
-    let pending = which.pending(outline, &store).await?;
+    let (pending, earlier) = which.pending(outline, &store).await?;
     pending.iter().try_for_each(|pending| pending.print(common.json))?;
     for (upstream, definitions) in by_upstream(&pending) {
         store.mark_definitions(upstream, &definitions, DefinitionState::Shown).await?;
+    }
+    for version in earlier {
+        output::remark(format_args!(
+            "An earlier version is shown and accepted only by name: {}",
+            Printable(version)
+        ));
     }
     match pending.len() {
         0 => output::remark("No pinned tool is waiting."),
@@ -199,7 +225,7 @@ fn by_upstream(pending: &[Pending]) -> impl Iterator<Item = (&str, Vec<&Definiti
 
 async fn accept(common: &Common, outline: &Outline, which: &Which) -> anyhow::Result<ExitCode> {
     let store = crate::evidence::open_store(outline).await?;
-    let pending = which.pending(outline, &store).await?;
+    let (pending, _) = which.pending(outline, &store).await?;
     // What changed between `diff` and now has not been read.
     let (shown, unread): (Vec<_>, Vec<_>) =
         pending.into_iter().partition(|pending| pending.definition.state == DefinitionState::Shown);

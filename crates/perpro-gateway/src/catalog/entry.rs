@@ -41,6 +41,8 @@ pub(crate) struct Entry {
     /// Of its canonical form.
     pub(crate) digest: Digest,
     pub(crate) params: mirror::Params,
+    /// Whether an old server runs it only as a task.
+    pub(crate) needs_task: bool,
     checks: OnceLock<Checks>,
 }
 
@@ -76,6 +78,9 @@ impl Entry {
             params: mirror::Params::of(given("inputSchema").map_or(b"{}", Node::raw))
                 .map_err(unusable)?,
             digest: Digest::of_stream(|feed| canonical(json.root(), feed)),
+            needs_task: given("execution")
+                .and_then(|execution| execution.get("taskSupport")?.as_str())
+                .is_some_and(|support| support == "required"),
             shown: String::new(),
             raw: raw.clone(),
             checks: OnceLock::new(),
@@ -151,6 +156,20 @@ impl Entry {
         }
         if self.list != List::Tools {
             return shown;
+        }
+        if !endpoint.is_direct() {
+            let point = |holder: &mut Object, key| {
+                if let Some(uri) = holder.text(key) {
+                    holder.set(key, quote(&endpoint.show_uri(route.name(), &uri)));
+                }
+            };
+            shown.edit("_meta", |meta| {
+                point(meta, "ui/resourceUri");
+                meta.edit("ui", |ui| point(ui, "resourceUri"));
+            });
+        }
+        if self.needs_task {
+            shown.edit("execution", |execution| _ = execution.remove("taskSupport"));
         }
         let is_object = |schema: &Object| schema.text("type").is_some_and(|kind| kind == "object");
         let input = shown.object("inputSchema").unwrap_or_default();

@@ -85,15 +85,16 @@ impl Fetch {
         }
         // Taken first, so that a change during the read is not missed.
         let (edition, read) = (self.session.edition(self.list), Instant::now());
-        let mut items = Vec::new();
+        let (mut items, mut extras) = (Vec::new(), Object::new());
         // Some servers have tools and forget to say so.
         if self.list == List::Tools || server.offers(self.list.capability()) {
             let timeout = self.route.upstream.settings().timeout.max(SHORTEST_TIMEOUT);
             let late =
                 |_| Fault::not_run("timeout", format_args!("no whole list within {timeout:?}"));
-            items = tokio::time::timeout(timeout, self.pages(credential, capabilities))
-                .await
-                .map_err(late)??;
+            items =
+                tokio::time::timeout(timeout, self.pages(credential, capabilities, &mut extras))
+                    .await
+                    .map_err(late)??;
         }
         let about = [self.route.name().as_bytes(), self.list.field().as_bytes()];
         let digest = Digest::of_parts(about.into_iter().chain(items.iter().map(|item| &**item)));
@@ -105,13 +106,20 @@ impl Fetch {
             self.note_definitions(&catalog).await?;
         }
         let catalog = self.gateway.shelf.catalogs.get_with(digest, || catalog);
-        Ok(Loaded { catalog, server, edition, read })
+        extras.retain(|key| {
+            key != self.list.field().as_bytes()
+                && !matches!(key, b"nextCursor" | b"resultType" | b"ttlMs" | b"cacheScope")
+        });
+        // Copied, so that they do not keep the whole page in memory.
+        let extras = Arc::new(Object::parse(&extras.into()).unwrap_or_default());
+        Ok(Loaded { catalog, server, extras, edition, read })
     }
 
     async fn pages(
         &self,
         credential: Option<Secret>,
         capabilities: Capabilities,
+        first_page: &mut Object,
     ) -> Result<Vec<Bytes>, Fault> {
         let (method, limits) = (Method::List(self.list), &self.gateway.limits);
         let most = if self.list == List::Resources { MOST_RESOURCES } else { limits.tools };
@@ -135,6 +143,9 @@ impl Fetch {
             let listed = page.given(self.list.field()).map_or(Some(Vec::new()), elements);
             let listed =
                 listed.ok_or_else(|| Fault::not_run("not_mcp", "its list is not an array"))?;
+            if cursors.is_empty() {
+                first_page.clone_from(&page);
+            }
             let (had, next) = (items.len(), page.given("nextCursor"));
             // One page needs no sieve, and is nearly always all there is.
             items.extend(

@@ -28,7 +28,12 @@ pub struct ToolSummary {
 
 impl Gateway {
     pub async fn inspect(self: &Arc<Self>, wanted: impl Fn(&str) -> bool) -> Vec<Inspection> {
-        let reader = Reader { gateway: self, caller: None, capabilities: &Capabilities::NONE };
+        let reader = Reader {
+            gateway: self,
+            caller: None,
+            capabilities: &Capabilities::NONE,
+            era: Era::New,
+        };
         let inspections =
             self.routes.iter().filter(|route| wanted(route.name())).map(async |route| {
                 let found = match reader.load(route, List::Tools, Want::SoleListing).await {

@@ -7,7 +7,7 @@ use perpro_policy::Standing;
 use perpro_wire::{Era, List, Object};
 
 use super::{Catalog, Unloaded, Want, kind_of};
-use crate::asked::Asked;
+use crate::asked::{Asked, upstream_meta};
 use crate::refusal::{Refusal, Stop};
 use crate::route::Route;
 use crate::{Endpoint, Final};
@@ -22,6 +22,13 @@ pub(super) struct ViewKey {
     accepted: usize,
 }
 
+#[derive(Clone)]
+pub(super) struct View {
+    /// Those that the caller may see, each after a comma.
+    pub(super) entries: Bytes,
+    whole: bool,
+}
+
 impl Asked {
     pub(crate) async fn list(&self, list: List) -> Result<Final, Stop> {
         if self.params.given("cursor").is_some_and(|cursor| cursor != r#""""#) {
@@ -33,10 +40,17 @@ impl Asked {
         let catalogs = join_all(routes.iter().map(|route| reader.load(route, list, want))).await;
 
         let standing = self.standing();
-        let mut views = Vec::new();
+        let (mut views, mut extras) = (Vec::new(), Object::new());
         for (route, loaded) in routes.iter().zip(catalogs) {
             match loaded {
-                Ok(loaded) => views.push(self.view(route, &loaded.catalog, &standing)),
+                Ok(loaded) => {
+                    let View { entries, whole } = self.view(route, &loaded.catalog, &standing);
+                    // They could tell of what is hidden.
+                    if direct && whole {
+                        extras.clone_from(&loaded.extras);
+                    }
+                    views.push(entries);
+                }
                 Err(Unloaded::Unrecorded) => return Err(Stop::Unrecorded),
                 Err(Unloaded::Fault(fault)) if direct => return Err(Refusal::fault(&fault).into()),
                 Err(Unloaded::Fault(_)) => {}
@@ -44,8 +58,9 @@ impl Asked {
         }
 
         // The answer is written around an empty list that comes last, and the views go inside.
-        let result =
-            self.complete(self.private(Object::new()), Object::new()).with(list.field(), "[]");
+        let meta = upstream_meta(&extras);
+        extras.remove("_meta");
+        let result = self.complete(self.private(extras), meta).with(list.field(), "[]");
         let mut answer = Final::new(http::StatusCode::OK, Some(self.id.clone()), Ok(result));
         let mut head = answer.parts.pop().unwrap_or_default();
         let tail = head.split_off(head.len().saturating_sub("]}}".len()));
@@ -57,8 +72,7 @@ impl Asked {
         Ok(answer)
     }
 
-    /// The entries that the caller may see, each after a comma.
-    fn view(&self, route: &Route, catalog: &Catalog, standing: &Standing<'_>) -> Bytes {
+    fn view(&self, route: &Route, catalog: &Catalog, standing: &Standing<'_>) -> View {
         let (gateway, endpoint, era) = (&*self.gateway, self.visit.endpoint, self.era());
         let key = ViewKey {
             catalog: catalog.digest,
@@ -68,7 +82,7 @@ impl Asked {
             accepted: route.accepted.load().len(),
         };
         gateway.shelf.views.get_with(key, || {
-            let mut view = Vec::new();
+            let (mut view, mut whole) = (Vec::new(), true);
             for entry in &catalog.entries {
                 if endpoint.shows(gateway, &entry.target)
                     && !entry.is_withheld(route)
@@ -76,9 +90,11 @@ impl Asked {
                 {
                     view.push(b',');
                     entry.show(route, endpoint, era).write(&mut view);
+                } else {
+                    whole = false;
                 }
             }
-            view.into_boxed_slice().into()
+            View { entries: view.into_boxed_slice().into(), whole }
         })
     }
 }

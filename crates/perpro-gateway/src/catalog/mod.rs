@@ -107,7 +107,7 @@ fn name_for_clients(entries: &mut [Entry]) -> HashMap<String, usize> {
 /// What many callers have in common is kept once.
 pub(crate) struct Shelf {
     catalogs: Cache<Digest, Arc<Catalog>, RandomState>,
-    views: Cache<listing::ViewKey, Bytes, RandomState>,
+    views: Cache<listing::ViewKey, listing::View, RandomState>,
 }
 
 fn shelf<K, V>(size: fn(&V) -> usize) -> Cache<K, V, RandomState>
@@ -125,6 +125,9 @@ where
 
 impl Default for Shelf {
     fn default() -> Self {
-        Self { catalogs: shelf(|catalog: &Arc<Catalog>| catalog.size), views: shelf(Bytes::len) }
+        Self {
+            catalogs: shelf(|catalog: &Arc<Catalog>| catalog.size),
+            views: shelf(|view: &listing::View| view.entries.len()),
+        }
     }
 }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use perpro_identity::Caller;
-use perpro_upstream::{Edition, Fault, Server};
-use perpro_wire::{Capabilities, List};
+use perpro_upstream::{Edition, Fault, Holder, Server};
+use perpro_wire::{Capabilities, Era, List, Object};
 use tokio::sync::watch;
 
 use super::Catalog;
@@ -47,8 +47,17 @@ pub(crate) enum Want {
 pub(crate) struct Loaded {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) server: Arc<Server>,
+    /// What the first page had besides its entries and the protocol's own members.
+    pub(super) extras: Arc<Object>,
     pub(super) edition: Option<Edition>,
     pub(super) read: Instant,
+}
+
+impl Loaded {
+    /// Whether its server has announced a change since it was read.
+    fn is_superseded(&self, now: Option<Edition>) -> bool {
+        now.zip(self.edition).is_some_and(|(now, then)| now.follows(then))
+    }
 }
 
 #[derive(Clone)]
@@ -94,6 +103,7 @@ pub(crate) struct Reader<'a> {
     pub(crate) gateway: &'a Arc<Gateway>,
     pub(crate) caller: Option<&'a Caller>,
     pub(crate) capabilities: &'a Capabilities,
+    pub(crate) era: Era,
 }
 
 impl Asked {
@@ -102,6 +112,7 @@ impl Asked {
             gateway: &self.gateway,
             caller: Some(&self.visit.caller),
             capabilities: &self.capabilities,
+            era: self.era(),
         }
     }
 }
@@ -114,7 +125,9 @@ impl Reader<'_> {
         want: Want,
     ) -> Result<Loaded, Unloaded> {
         let session = match self.caller {
-            Some(caller) => route.catalog_session(&route.session(caller, self.capabilities)),
+            Some(caller) => {
+                route.catalog_session(&route.session(caller, self.capabilities, self.era))
+            }
             None => route.upstream.gateway_session(),
         };
         self.load_from(route, &session, list, want).await
@@ -146,16 +159,10 @@ impl Reader<'_> {
             || Unloaded::Fault(Fault::not_run("timeout", "it has not listed its catalog yet"));
         // A copy that its server has disowned still serves a listing, but vouches for no call.
         let disowned = |loaded: &Loaded| {
-            let superseded = || {
-                session
-                    .edition(list)
-                    .zip(loaded.edition)
-                    .is_some_and(|(now, then)| now.follows(then))
-            };
             want == Want::Call
                 && began.is_some_and(|began| loaded.read < began)
                 && (slot.failure.is_some() || slot.reading.is_some())
-                && superseded()
+                && loaded.is_superseded(session.edition(list))
         };
         let loaded = slot
             .loaded
@@ -177,6 +184,13 @@ impl Reader<'_> {
     ) -> Option<(Instant, watch::Receiver<()>, bool)> {
         let (edition, now) = (session.edition(list), Instant::now());
         let (began, mut slot) = (*began.get_or_insert(now), session.attached.of(list));
+        // An owner's process may be too busy to list, so it starts with the gateway's copy.
+        if slot.loaded.is_none()
+            && session.holder() != Holder::Gateway
+            && route.has_common_catalog()
+        {
+            slot.loaded = route.upstream.gateway_session().attached.of(list).loaded.clone();
+        }
         let lifetime =
             if list == List::Resources { REFRESH_RESOURCES_AFTER } else { REFRESH_AFTER };
         let outdated = slot
@@ -204,9 +218,10 @@ impl Reader<'_> {
         }
         let shared = if route.is_stdio() { STDIO_PATIENCE } else { HTTP_PATIENCE };
         let timeout = route.upstream.settings().timeout;
+        let usable = slot.loaded.as_ref().is_some_and(|loaded| !loaded.is_superseded(edition));
         let patience = match want {
             Want::Call | Want::Introduction | Want::Listening if !outdated => return None,
-            Want::Listing | Want::SoleListing if !outdated => STALE_PATIENCE,
+            _ if usable && want != Want::UnknownName => STALE_PATIENCE,
             Want::Listing | Want::Introduction | Want::Listening => shared,
             Want::Call | Want::UnknownName | Want::SoleListing if route.is_stdio() => {
                 timeout.max(shared)

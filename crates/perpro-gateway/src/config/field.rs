@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use perpro_core::Secret;
 use perpro_http::{Address, AddressError};
-use perpro_policy::Patterns;
 
 use super::Problem;
 use super::value::{Data, Value};
@@ -241,14 +240,6 @@ impl<'a> Field<'a> {
         self.reject(
             format_args!("cannot read {}: {error}", path.display()),
             "correct the path, or create the file",
-        )
-    }
-
-    pub(super) fn patterns(&self, normalize: impl Fn(&str) -> String) -> Option<Patterns> {
-        let texts = self.list(|item| item.text().map(&normalize))?;
-        Patterns::new(texts).map_or_else(
-            |error| self.reject(error, "write names, with * for any run of characters"),
-            Some,
         )
     }
 

@@ -122,6 +122,13 @@ fn name(field: &Field<'_>) -> Option<Name> {
     Name::new(field.text()?).map_or_else(|error| field.reject(error, "write a plain name"), Some)
 }
 
+fn patterns(field: &Field<'_>, texts: Vec<String>) -> Option<Patterns> {
+    Patterns::new(texts).map_or_else(
+        |error| field.reject(error, "write names, with * for any run of characters"),
+        Some,
+    )
+}
+
 impl Outline {
     pub fn load(source: &Source) -> Result<Self, ConfigError> {
         checked(source, |root| {
@@ -219,7 +226,11 @@ impl Config {
             let tools = view
                 .only(&["tools"])
                 .need("tools", r#"list its tools, like ["tracker__search_*"]"#)?;
-            Some((name.to_owned(), tools.patterns(str::to_owned)?))
+            let Outline { workspaces, issuers, upstreams, .. } = &outline;
+            Some((
+                name.to_owned(),
+                rules::tools_of_view(&tools, &rules::Known { workspaces, issuers, upstreams })?,
+            ))
         };
         let described = upstreams.iter().zip(&outline.upstreams);
         Self {

@@ -1,10 +1,10 @@
 use std::collections::HashSet;
 
 use perpro_core::{Access, Digest, Name, Qualified, SEPARATOR};
-use perpro_policy::{Condition, Effect, Patterns, Policy, Rule, What, Who, normalize_uri};
+use perpro_policy::{Condition, Effect, Patterns, Policy, Rule, What, Who, uri};
 
-use super::UpstreamOutline;
 use super::field::{Field, suggest};
+use super::{UpstreamOutline, patterns};
 
 const CALLER_KEYS: [&str; 7] =
     ["subjects", "groups", "issuers", "actors", "clients", "scopes", "workspaces"];
@@ -44,7 +44,7 @@ fn one(field: &Field<'_>, known: &Known<'_>) -> Option<Rule> {
     let effect = field.need("effect", r#"write effect = "allow" or "deny""#);
     let effect = effect
         .and_then(|effect| effect.choice(&[("allow", Effect::Allow), ("deny", Effect::Deny)]));
-    let reader = Reader { known, denies: effect == Some(Effect::Deny) };
+    let reader = Reader { known, confined: None, denies: effect == Some(Effect::Deny) };
 
     let qualified = |key| field.get(key)?.list(|item| reader.qualified(item));
     let who = Who {
@@ -61,13 +61,13 @@ fn one(field: &Field<'_>, known: &Known<'_>) -> Option<Rule> {
             .and_then(|list| list.list(|item| reader.workspace(item))),
     };
     let access = Access::ALL.map(|access| (access.as_str(), access));
+    let upstreams = field.get("upstreams").and_then(|list| list.list(|item| reader.upstream(item)));
+    let reader = Reader { confined: upstreams.as_deref(), ..reader };
     let what = What {
-        upstreams: field.get("upstreams").and_then(|list| list.list(|item| reader.upstream(item))),
+        upstreams: upstreams.clone(),
         tools: field.get("tools").and_then(|list| reader.names(&list)),
         prompts: field.get("prompts").and_then(|list| reader.names(&list)),
-        resources: field
-            .get("resources")
-            .and_then(|list| list.patterns(|pattern| reader.uri(pattern))),
+        resources: field.get("resources").and_then(|list| reader.uris(&list)),
         access: field.get("access").and_then(|list| list.list(|item| item.choice(&access))),
     };
     let when = field.get("when").and_then(|when| {
@@ -85,6 +85,8 @@ fn one(field: &Field<'_>, known: &Known<'_>) -> Option<Rule> {
 
 struct Reader<'a> {
     known: &'a Known<'a>,
+    /// The rule's own `upstreams`.
+    confined: Option<&'a [String]>,
     denies: bool,
 }
 
@@ -107,7 +109,8 @@ impl Reader<'_> {
     }
 
     fn upstream_names(&self) -> impl Iterator<Item = &str> + Clone {
-        self.known.upstreams.iter().map(|upstream| upstream.name.as_str())
+        let names = self.known.upstreams.iter().map(|upstream| upstream.name.as_str());
+        names.filter(|name| self.confined.is_none_or(|only| only.iter().any(|one| one == name)))
     }
 
     fn issuer(&self, field: &Field<'_>, name: &str) {
@@ -143,7 +146,7 @@ impl Reader<'_> {
     }
 
     fn names(&self, list: &Field<'_>) -> Option<Patterns> {
-        let patterns = list.patterns(str::to_owned)?;
+        let patterns = patterns(list, list.list(Field::string)?)?;
         for (field, pattern) in list.items().iter().zip(patterns.texts()) {
             if !self.upstream_names().any(|upstream| Patterns::reaches(pattern, upstream)) {
                 let remedy = match pattern.split_once(SEPARATOR) {
@@ -159,10 +162,42 @@ impl Reader<'_> {
         Some(patterns)
     }
 
-    fn uri(&self, pattern: &str) -> String {
-        match pattern.split_once(SEPARATOR).filter(|(upstream, _)| !upstream.contains(':')) {
-            Some((upstream, uri)) => [upstream, SEPARATOR, &normalize_uri(uri)].concat(),
-            None => normalize_uri(pattern).into_owned(),
-        }
+    /// Each pattern is spelled out for its upstreams, so that no URI can pass for a prefix.
+    fn uris(&self, list: &Field<'_>) -> Option<Patterns> {
+        let spell_out = |item: &Field<'_>| {
+            let text = item.text()?;
+            if text.contains(['?', '#']) {
+                return item.reject(
+                    "rules do not see a URI's query or fragment",
+                    "end the pattern before it",
+                );
+            }
+            let qualified =
+                text.split_once(SEPARATOR).filter(|(upstream, _)| !upstream.contains(':'));
+            let (upstream, pattern) = qualified.unwrap_or(("*", text));
+            let upstreams = patterns(item, vec![upstream.to_owned()])?;
+            let spellings: Vec<_> = [uri::exact(pattern)]
+                .into_iter()
+                .chain(self.denies.then(|| uri::loose(pattern)))
+                .collect();
+            let names = self.upstream_names().filter(|name| upstreams.matches(name));
+            let all: Vec<_> = names
+                .flat_map(|name| spellings.iter().map(move |uri| [name, SEPARATOR, uri].concat()))
+                .collect();
+            if all.is_empty() {
+                self.never_matches(
+                    item,
+                    format!("`{text}` fits no upstream"),
+                    suggest(upstream, self.upstream_names()),
+                );
+            }
+            Some(all)
+        };
+        patterns(list, list.list(spell_out)?.concat())
     }
+}
+
+/// Warns of a view's patterns that fit no upstream.
+pub(super) fn tools_of_view(list: &Field<'_>, known: &Known<'_>) -> Option<Patterns> {
+    Reader { known, confined: None, denies: false }.names(list)
 }

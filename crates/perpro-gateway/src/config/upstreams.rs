@@ -68,7 +68,7 @@ impl Credential {
 
 fn tool_names(upstream: &Field<'_>, key: &str) -> Patterns {
     let given = upstream.get(key).filter(|field| !field.items().is_empty());
-    given.and_then(|field| field.patterns(str::to_owned)).unwrap_or_default()
+    given.and_then(|field| super::patterns(&field, field.list(Field::string)?)).unwrap_or_default()
 }
 
 pub(super) fn outline(name: &str, field: &Field<'_>) -> UpstreamOutline {
@@ -205,6 +205,12 @@ fn header_name(field: &Field<'_>, name: &str) -> Option<HeaderName> {
     }
 }
 
+/// A value under such a name is kept out of results even if it was not declared a secret.
+fn sounds_secret(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    ["key", "token", "secret", "password", "auth"].iter().any(|end| name.ends_with(end))
+}
+
 /// Also gives the default audience.
 fn endpoint(
     upstream: &Field<'_>,
@@ -217,8 +223,8 @@ fn endpoint(
         credential.forbid(&["env"], "an HTTP server gets its credential in a header")
     });
     let mut headers = HeaderMap::new();
-    for (name, field) in upstream.get("headers").map(|table| table.entries()).unwrap_or_default() {
-        let Some((name, (text, secret))) = header_name(&field, name).zip(field.text_or_secret())
+    for (key, field) in upstream.get("headers").map(|table| table.entries()).unwrap_or_default() {
+        let Some((name, (text, secret))) = header_name(&field, key).zip(field.text_or_secret())
         else {
             continue;
         };
@@ -236,7 +242,7 @@ fn endpoint(
                 "remove its line breaks and control characters",
             ),
         }
-        secrets.extend(secret.then_some(text));
+        secrets.extend((secret || sounds_secret(key)).then_some(text));
     }
     let credential_header = credential
         .and_then(|credential| credential.get("header"))
@@ -245,13 +251,12 @@ fn endpoint(
     let address = url.address(text.expose(), upstream.flag("insecure_http"))?;
     let (location, query) = text.expose().split_once('?').unwrap_or((text.expose(), ""));
     let audience = if secret { address.origin() } else { location.to_owned() };
-    if secret {
-        // Services put a key in the query or in the path.
-        let values =
-            query.split('&').map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
-        let keys = values.chain(address.path().split('/')).filter(|part| part.len() >= 16);
-        secrets.extend([text.clone()].into_iter().chain(keys.map(Secret::new)));
-    }
+    // Services put a key in the query or in the path.
+    let pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or(("", pair)));
+    let values = pairs.filter(|(name, _)| secret || sounds_secret(name)).map(|(_, value)| value);
+    let keys =
+        values.chain(address.path().split('/').filter(|_| secret)).filter(|part| part.len() >= 16);
+    secrets.extend(secret.then(|| text.clone()).into_iter().chain(keys.map(Secret::new)));
     Some((Transport::Http(Endpoint { address, headers, credential_header }), audience))
 }
 
@@ -279,7 +284,7 @@ fn command(
         else {
             continue;
         };
-        secrets.extend(secret.then(|| value.clone()));
+        secrets.extend((secret || sounds_secret(&name)).then(|| value.clone()));
         env.push((name, value));
     }
     let home = upstream.get("user").map_or(Some(home), |user| {

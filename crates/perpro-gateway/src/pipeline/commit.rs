@@ -39,7 +39,10 @@ pub(crate) struct Committed<'a> {
 impl<'a> Permit<'a> {
     pub(crate) fn broker(&self) -> Result<Brokered<'_, 'a>, Box<Refusal>> {
         let Resolved { route, target, .. } = self.resolved();
-        let credential = route.credential(Some(&self.asked().visit.caller));
+        let Asked { gateway, visit, .. } = self.asked();
+        let credential = route.credential(Some(&visit.caller));
+        // A body can be sent slowly, and a catalog waited for.
+        gateway.verifier.admit(&visit.caller).map_err(|why| Refusal::lapsed(&why).about(target))?;
         Ok(Brokered {
             permit: self,
             credential: credential.map_err(|fault| Refusal::fault(&fault).about(target))?,
@@ -69,7 +72,8 @@ impl<'a> Brokered<'_, 'a> {
                 audience: route.source.audience(),
                 arguments: self.permit.arguments(),
                 fields: fields.as_deref(),
-                values: values.as_deref(),
+                values: values.as_ref().map(|(values, _)| &**values),
+                more_values: values.as_ref().and_then(|(_, more)| more.then_some(true)),
                 ..asked.record()
             };
             gateway.log.append(
@@ -97,8 +101,12 @@ impl<'a> Brokered<'_, 'a> {
 fn fields(arguments: Node<'_>, names: &[String]) -> Option<Box<RawValue>> {
     let field = |name: &String| {
         let value =
-            arguments.get(name).or_else(|| name.split('.').try_fold(arguments, Node::get))?;
-        (value.raw().len() <= LONGEST_FIELD).then(|| (Bytes::from(name.clone()), value.bytes()))
+            name.split('.').try_fold(arguments, Node::get).or_else(|| arguments.get(name))?;
+        let value = match value.raw().len() {
+            ..=LONGEST_FIELD => value.bytes(),
+            length => format!(r#"{{"omitted_bytes":{length}}}"#).into(),
+        };
+        Some((Bytes::from(name.clone()), value))
     };
     let fields = Some(names.iter().filter_map(field).collect::<perpro_wire::Object>())
         .filter(|fields| !fields.is_empty())?;

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::select_all;
 use perpro_upstream::{Ask, Event, Exchange, Fault, Outgoing, Response};
 use perpro_wire::{
-    Capabilities, Era, Level, Message, Method, Notification, Object, meta, mirror, notice,
+    Capabilities, Era, Level, Message, Method, Notification, Object, Reply, meta, mirror, notice,
 };
+use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 use super::commit::{Committed, Receipt};
@@ -14,6 +16,8 @@ use super::rounds::{INPUT_WAIT, input_request};
 use crate::asked::Asked;
 use crate::catalog::Slots;
 use crate::refusal::Stop;
+use crate::route::Route;
+use crate::session::Question;
 
 /// An old server sends its questions one by one. Those this close together share a round.
 const GATHER: Duration = Duration::from_millis(50);
@@ -51,6 +55,7 @@ impl Flight {
             outgoing.capabilities = Capabilities::NONE;
         }
         if let Some((entry, arguments)) = resolved.entry.as_ref().zip(resolved.arguments.as_ref()) {
+            outgoing.as_task = entry.needs_task;
             outgoing.param_headers.extend(entry.params.headers(arguments.node()));
             // Those that the schema does not name are an intermediary's to pass on.
             let unknown = |name: &http::HeaderName| {
@@ -75,6 +80,7 @@ impl Flight {
     /// Gives a parked call the input that it waits for. It is not sent again.
     pub(super) fn resume(mut self, committed: Committed<'_>, round: &Object) -> Self {
         std::mem::replace(&mut self.receipt, committed.receipt).hand_on();
+        self.exchange.renew(committed.credential);
         let responses = round.object("inputResponses").unwrap_or_default();
         for (key, ask) in std::mem::take(&mut self.asks) {
             match responses.object(&String::from_utf8_lossy(&key)) {
@@ -97,13 +103,28 @@ impl Flight {
     pub(super) async fn follow(
         &mut self,
         asked: &Asked,
+        route: &Route,
         progress: &mut Option<f64>,
     ) -> Result<Landing, Stop> {
         let (mut deadline, mut questions, floor) =
             (Instant::now() + self.timeout, Vec::new(), *progress);
         let mut gathered = (!self.asks.is_empty()).then(Instant::now);
         loop {
-            let event = timeout_at(gathered.unwrap_or(deadline), self.exchange.next()).await;
+            let event = tokio::select! {
+                biased;
+                event = timeout_at(gathered.unwrap_or(deadline), self.exchange.next()) => event,
+                (reply, server) = next_reply(&mut questions) => {
+                    // The call's credential may have run out while the person was thinking.
+                    if let Ok(credential) = route.credential(Some(&asked.visit.caller)) {
+                        self.exchange.renew(credential);
+                    }
+                    let _ = reply.map(|reply| server.send(reply));
+                    if questions.is_empty() {
+                        deadline = Instant::now() + self.timeout;
+                    }
+                    continue;
+                }
+            };
             if event.is_err() && gathered.is_some() {
                 return Ok(Landing::Asking);
             }
@@ -126,8 +147,9 @@ impl Flight {
                 }
                 Event::Ask(Ask { method, params, answer, .. }) => {
                     asked.session().filter(|_| asked.visit.streams).map(|session| {
-                        let (request, question) = session.ask(method, params, answer);
-                        questions.push(question);
+                        let (client, reply) = oneshot::channel();
+                        let (request, _question) = session.ask(method, params, client);
+                        questions.push(Relayed { reply, server: answer, _question });
                         // A person's time to think is not the server's.
                         deadline = Instant::now() + INPUT_WAIT + self.timeout;
                         request
@@ -146,6 +168,21 @@ impl Flight {
             }
         }
     }
+}
+
+/// A server's request that an older client has yet to answer.
+struct Relayed {
+    reply: oneshot::Receiver<Reply>,
+    server: oneshot::Sender<Reply>,
+    _question: Question,
+}
+
+async fn next_reply(open: &mut Vec<Relayed>) -> (Option<Reply>, oneshot::Sender<Reply>) {
+    if open.is_empty() {
+        std::future::pending::<()>().await;
+    }
+    let (reply, place, _) = select_all(open.iter_mut().map(|relayed| &mut relayed.reply)).await;
+    (reply.ok(), open.swap_remove(place).server)
 }
 
 impl Drop for Flight {

@@ -31,7 +31,7 @@ pub(crate) async fn run(asked: &Asked, method: Method) -> Result<Final, Stop> {
             Some(parked) => parked.resume(committed, &round.params),
             None => Flight::dispatch(committed, method, &round.params),
         };
-        let wanted = match flight.follow(asked, &mut round.progress).await? {
+        let wanted = match flight.follow(asked, &resolved.route, &mut round.progress).await? {
             Landing::Asking => return round.park(asked, &permit, method, flight),
             Landing::Response(response) => {
                 match results::settle(asked, &resolved, method, &mut flight, response)? {

@@ -27,7 +27,7 @@ pub(crate) struct Resolved {
 
 impl Resolved {
     pub(super) fn new(asked: &Asked, route: &Arc<Route>, target: Arc<Target>, name: &str) -> Self {
-        let session = route.session(&asked.visit.caller, &asked.capabilities);
+        let session = asked.session_at(route);
         Self {
             route: route.clone(),
             session,
@@ -59,7 +59,7 @@ pub(super) async fn resolve(asked: &Asked, method: Method) -> Result<Resolved, S
     };
     let mut resolved = by_name(asked, list, &shown).await?.named_in(key);
     resolved.arguments = Some(asked.arguments.clone());
-    // `null` was checked as no arguments, and the older era's tasks are not carried.
+    // `null` was checked as no arguments, and the older era's tasks are not offered.
     resolved.params.retain(|key| {
         key != b"task" && (key != b"arguments" || asked.params.given("arguments").is_some())
     });
@@ -68,8 +68,10 @@ pub(super) async fn resolve(asked: &Asked, method: Method) -> Result<Resolved, S
 
 fn unknown(asked: &Asked, kind: TargetKind, shown: &str) -> Box<Refusal> {
     let cause = if asked.visit.endpoint.is_unknown() { "unknown_endpoint" } else { "not_found" };
+    // A URI may hold a password, behind any prefix.
+    let harmless = shown.split(['?', '#']).next().and_then(|start| start.rsplit('@').next());
     Refusal::new(Told::unknown(kind, shown, asked.era()), cause)
-        .because(shown.split('?').next().unwrap_or_default())
+        .because(harmless.unwrap_or_default())
 }
 
 fn hidden(
@@ -92,12 +94,12 @@ pub(crate) fn resolve_resource(asked: &Asked, shown: &str) -> Result<Resolved, B
         .ok_or_else(missing)?;
     let ambiguous =
         || Refusal::new(Told::unknown(TargetKind::Resource, shown, asked.era()), "ambiguous_uri");
-    let target = Target::resource(route.name(), uri).ok_or_else(ambiguous)?;
+    let target = Target::resource(route.name(), &uri).ok_or_else(ambiguous)?;
     // A server ignores any `arguments` here, so they must not sway a rule.
     hidden(asked, asked.standing().decide(&target, Arguments::NONE.node()), &target, shown)?;
     Ok(Resolved {
         arguments: Some(Arguments::NONE),
-        ..Resolved::new(asked, route, Arc::new(target), uri)
+        ..Resolved::new(asked, route, Arc::new(target), &uri)
     })
 }
 
@@ -106,6 +108,7 @@ async fn by_name(asked: &Asked, list: List, shown: &str) -> Result<Resolved, Sto
         (&*asked.gateway, asked.visit.endpoint, kind_of(list), asked.standing());
     let (route, rest) =
         endpoint.split(gateway, kind, shown).ok_or_else(|| unknown(asked, kind, shown))?;
+    let rest = &*rest;
     // What the name would be, going by the name alone.
     let supposed = |access| match kind {
         TargetKind::Tool => Target::tool(route.name(), rest, access),
@@ -120,7 +123,7 @@ async fn by_name(asked: &Asked, list: List, shown: &str) -> Result<Resolved, Sto
         Access::ALL.into_iter().map(supposed).any(visible)
             || (!endpoint.is_direct() && may_be_stand_in(rest))
     };
-    let session = route.session(&asked.visit.caller, &asked.capabilities);
+    let session = asked.session_at(route);
     let (reader, catalogs, mut want) =
         (asked.reader(), route.catalog_session(&session), Want::Call);
     loop {

@@ -10,7 +10,7 @@ use super::Resolved;
 use super::flight::Flight;
 use super::rounds::input_request;
 use crate::Final;
-use crate::asked::Asked;
+use crate::asked::{Asked, upstream_meta};
 use crate::refusal::{Stop, Told};
 
 pub(super) enum Settled {
@@ -165,10 +165,7 @@ fn failure(
 
 /// Says whose identity the upstream saw. An upstream cannot say that, or claim a refusal, itself.
 pub(super) fn stamp(asked: &Asked, resolved: &Resolved, result: Object) -> Object {
-    let mut theirs = result.object("_meta").unwrap_or_default();
-    theirs.retain(|key| {
-        !key.starts_with(meta::OURS.as_bytes()) && key != meta::SERVER_INFO.as_bytes()
-    });
+    let theirs = upstream_meta(&result);
     asked.complete(
         result,
         theirs.with(meta::POSTURE, quote(resolved.route.source.posture().as_str())),

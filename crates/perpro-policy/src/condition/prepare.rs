@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 use cel::{Env, IdedExpr};
+use perpro_wire::{Node, same_but_for_case};
 
 use super::functions::{self, Pattern};
 use super::values::{CALLER_FIELDS, TOOL_FIELDS};
@@ -30,6 +31,18 @@ impl Need {
             (need, []) if whole => *need = Self::Whole,
             _ => {}
         }
+    }
+
+    /// Whether `node` has a key that a reader which ignores case would take for a needed one.
+    pub(super) fn is_misspelt_in(&self, node: Node<'_>) -> bool {
+        let Self::Members(members) = self else { return false };
+        node.members().any(|(key, value)| {
+            let key = key.as_str().unwrap_or_default();
+            match members.get(&*key) {
+                Some(need) => need.is_misspelt_in(value),
+                None => members.keys().any(|name| same_but_for_case(name, &key)),
+            }
+        })
     }
 
     pub(super) fn member(&self, name: &str) -> Option<&Self> {

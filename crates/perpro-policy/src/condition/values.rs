@@ -38,6 +38,10 @@ fn map<'a>(members: Vec<(Cow<'a, str>, Value<'a>)>) -> Value<'a> {
 }
 
 pub(super) fn json<'a>(node: Node<'a>, need: &Need) -> Result<Value<'a>, ConditionError> {
+    if need.is_misspelt_in(node) {
+        let kind = "a key differs only by case from one that it reads";
+        return Err(ConditionError { kind, detail: kind.into() });
+    }
     convert(node, need, &|text| text)
 }
 

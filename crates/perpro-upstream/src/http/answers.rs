@@ -95,7 +95,10 @@ impl Connection {
             BodyError::Broken => Fault::unknown("connection_lost", error),
         })?;
         let message = self.parse(body, credential);
-        if self.session.get().is_some() && forgot_session(status, message.as_ref()) {
+        if !status.is_success()
+            && self.session.get().is_some()
+            && forgot_session(status, message.as_ref())
+        {
             return fault(Reach::SessionLost, "session_lost");
         }
         match message {
@@ -103,6 +106,10 @@ impl Connection {
             Some(message) if status.is_success() => Ok((message, status)),
             _ if status.is_success() => {
                 Err(Fault::unknown("not_mcp", "its answer is not a JSON-RPC message"))
+            }
+            // These can follow a request that was carried out.
+            _ if matches!(status.as_u16(), 302 | 303 | 408 | 499) => {
+                fault(Reach::Unknown, "server_error")
             }
             _ if status.is_client_error() || status.is_redirection() => {
                 fault(Reach::NotRun, "rejected")
@@ -123,22 +130,21 @@ impl Connection {
 }
 
 /// The specification says 404. Servers built from the TypeScript SDK's example say 400.
-/// An error with the request's own id is an answer to it, unless it speaks of the session.
+/// An error with the request's own id is an answer to it, unless it says just this.
 fn forgot_session(status: StatusCode, message: Option<&Message>) -> bool {
-    let (answers, says_so) = match message {
+    const FORGOTTEN: [&str; 4] =
+        ["session not found", "session expired", "invalid session", "unknown session"];
+    let (answers, text) = match message {
         Some(Message::Response { id, reply: Err(error) }) => {
             let ours = id.as_deref().and_then(crate::router::our_number).is_some();
             let unknown_method = error.number("code") == Some(RpcError::METHOD_NOT_FOUND);
-            (
-                ours || unknown_method,
-                error.text("message").is_some_and(|text| text.to_lowercase().contains("session")),
-            )
+            (ours || unknown_method, error.text("message").unwrap_or_default().to_lowercase())
         }
-        _ => (false, false),
+        _ => (false, String::new()),
     };
     match status {
-        StatusCode::NOT_FOUND => says_so || !answers,
-        StatusCode::BAD_REQUEST => says_so && !answers,
+        StatusCode::NOT_FOUND => !answers || FORGOTTEN.iter().any(|start| text.starts_with(start)),
+        StatusCode::BAD_REQUEST => !answers && text.contains("session"),
         _ => false,
     }
 }

@@ -80,7 +80,7 @@ async fn read(stdout: ChildStdout, router: Arc<Router>, secrets: Arc<[Secret]>) 
         (BufReader::with_capacity(16 << 10, stdout), router.settings.result_bytes);
     while let Some(line) = next_line(&mut stdout, limit).await {
         match line {
-            Line::Whole(line) => match Message::parse(&scrub(line, &*secrets)) {
+            Line::Whole(line) => match message(&scrub(line, &*secrets)) {
                 Some(message) => router.receive(message),
                 None => tracing::debug!(
                     upstream = router.settings.name,
@@ -92,6 +92,16 @@ async fn read(stdout: ChildStdout, router: Arc<Router>, secrets: Arc<[Secret]>) 
             Line::TooLong { .. } => {}
         }
     }
+}
+
+/// Noise that ends in no line break runs into the next message. Only a response is looked for
+/// behind it, since a server that logs what it receives would seem to be asking.
+fn message(line: &Bytes) -> Option<Message> {
+    Message::parse(line).or_else(|| {
+        let start = memchr::memmem::find(line, br#"{""#).filter(|start| *start > 0)?;
+        Message::parse(&line.slice(start..))
+            .filter(|found| matches!(found, Message::Response { .. }))
+    })
 }
 
 /// Returns the last line, which usually says why a server died.

@@ -1,6 +1,7 @@
 //! Lets the validator read a [`Node`] in place, so that it sees what is forwarded.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 
 use bytes::Bytes;
 use jsonschema::JsonType;
@@ -11,6 +12,32 @@ use crate::json::{Elements, Members};
 use crate::{Arguments, Json, Kind, Node, quote};
 
 pub(super) struct Indexed;
+
+thread_local! {
+    /// How many more values the validator may open. It has no limit of its own, and a recursive
+    /// schema can make its work exponential.
+    static VISITS_LEFT: Cell<usize> = const { Cell::new(0) };
+}
+
+/// `None` if `work` needed more visits. From then on it was shown empty objects and arrays.
+pub(super) fn within<T>(visits: usize, work: impl FnOnce() -> T) -> Option<T> {
+    VISITS_LEFT.set(visits);
+    Some(work()).filter(|_| VISITS_LEFT.get() > 0)
+}
+
+fn visit() -> bool {
+    VISITS_LEFT.replace(VISITS_LEFT.get().saturating_sub(1)) > 0
+}
+
+pub(super) struct Counted<I>(I);
+
+impl<I: Iterator> Iterator for Counted<I> {
+    type Item = I::Item;
+
+    fn next(&mut self) -> Option<I::Item> {
+        self.0.next().filter(|_| visit())
+    }
+}
 
 impl json::Json for Indexed {
     type Node<'a> = Node<'a>;
@@ -84,7 +111,7 @@ impl<'a> json::Node<'a, Indexed> for Node<'a> {
             Kind::Bool => self.as_bool().into(),
             Kind::Number => json::Node::as_number(self).into(),
             Kind::String => self.as_str().into(),
-            Kind::Array => Node::elements(*self).map(owned).collect(),
+            Kind::Array => Counted(Node::elements(*self)).map(owned).collect(),
             Kind::Object => {
                 Named(Node::members(*self)).map(|(key, value)| (key, owned(value))).collect()
             }
@@ -102,7 +129,10 @@ impl<'a> Iterator for Named<'a> {
     type Item = (Cow<'a, str>, Node<'a>);
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.0.next().map(|(key, value)| (key.as_str().unwrap_or_default(), value))
+        self.0
+            .next()
+            .filter(|_| visit())
+            .map(|(key, value)| (key.as_str().unwrap_or_default(), value))
     }
 }
 
@@ -116,7 +146,7 @@ impl<'a> json::Object<'a, Indexed> for Node<'a> {
     }
 
     fn get(&self, key: &Box<str>) -> Option<Self> {
-        Node::get(*self, key)
+        Node::get(*self, key).filter(|_| visit())
     }
 
     fn members(&self) -> Named<'a> {
@@ -126,13 +156,13 @@ impl<'a> json::Object<'a, Indexed> for Node<'a> {
 
 impl<'a> json::Array<'a, Indexed> for Node<'a> {
     type Node = Self;
-    type ElementsIter = Elements<'a>;
+    type ElementsIter = Counted<Elements<'a>>;
 
     fn len(&self) -> usize {
         Node::elements(*self).count()
     }
 
-    fn elements(&self) -> Elements<'a> {
-        Node::elements(*self)
+    fn elements(&self) -> Self::ElementsIter {
+        Counted(Node::elements(*self))
     }
 }

@@ -6,6 +6,9 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
 use crate::support::*;
 
 const CALL: &str =
@@ -243,4 +246,30 @@ async fn a_minted_token_is_stored_as_a_hash_and_ends_when_revoked() {
         .record(json!({ "kind": "token", "cause": "revoked", "credential": listed[0]["id"] }))
         .await;
     assert_eq!(gateway.run(&["token", "revoke", "--context", "ENG-2"]).await.code, 1);
+}
+
+#[tokio::test]
+async fn a_token_revoked_while_its_body_is_on_the_way_calls_nothing() {
+    let upstream = Mock::start().await;
+    let (gateway, _) = Gateway::for_alice(&upstream.toml("up")).await;
+    let body = r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"up__write"}}"#;
+    let head = format!(
+        "POST /mcp HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nExpect: 100-continue\r\n{}Content-Length: {}\r\n\r\n",
+        bearer(&gateway.mint("leaver", &[]).await),
+        body.len()
+    );
+    let mut stream =
+        TcpStream::connect(gateway.origin.strip_prefix("http://").unwrap()).await.unwrap();
+    stream.write_all(head.as_bytes()).await.unwrap();
+    let mut verified = *b"HTTP/1.1 ... Continue\r\n\r\n";
+    stream.read_exact(&mut verified).await.unwrap();
+    assert!(verified.starts_with(b"HTTP/1.1 100"));
+
+    gateway.json(&["token", "revoke", "--subject", "leaver"]).await;
+    stream.write_all(body.as_bytes()).await.unwrap();
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).await.unwrap();
+    assert_eq!(answer, post(&gateway, "/mcp", "").await);
+    assert!(upstream.calls().is_empty());
+    gateway.record(json!({ "subject": "local:leaver", "cause": "revoked" })).await;
 }

@@ -1,7 +1,11 @@
 //! What happens during a call, between any client and any server.
 
+use std::sync::Arc;
+
 use crate::support::peers::{Peer, stdio};
 use crate::support::*;
+
+const ROOT: &str = concat!("file://", env!("CARGO_MANIFEST_DIR"));
 
 pub(crate) fn askable() -> Value {
     json!({ "elicitation": {}, "sampling": {}, "roots": {} })
@@ -15,7 +19,7 @@ fn input_for(request: &Value) -> Value {
         "sampling/createMessage" => {
             json!({ "role": "assistant", "model": "m", "content": { "type": "text", "text": "hi" } })
         }
-        _ => json!({ "roots": [{ "uri": "file:///work" }] }),
+        _ => json!({ "roots": [{ "uri": ROOT }] }),
     }
 }
 
@@ -60,7 +64,7 @@ async fn an_old_server_asks_any_client_and_its_call_runs_once() {
                 .able(askable())
                 .speaking(version)
                 .await;
-            assert_eq!(said(&converse(&client, "interview").await), "Ada,hi,file:///work");
+            assert_eq!(said(&converse(&client, "interview").await), format!("Ada,hi,{ROOT}"));
             assert_eq!(said(&client.call("recall", json!({})).await), "interviewed");
         }
     }
@@ -156,4 +160,124 @@ async fn a_file_server_is_not_widened_by_a_clients_roots() {
         let (_, answer) = tokio::join!(changed, client.request("tools/call", read.clone()));
         assert_contains(said(&answer), "Access denied");
     }
+}
+
+#[tokio::test]
+async fn an_old_client_gets_a_session_at_a_server_of_both_eras() {
+    let python = Peer::start(".tools/py-new/bin/python tests/peers/server.py").await;
+    let (_gateway, alice) = Gateway::for_alice(&python.toml("up")).await;
+    assert_eq!(said(&alice.call("up__echo", json!({ "text": "new" })).await), "new");
+    let old = alice.able(askable()).speaking(OLD).await;
+    assert_eq!(said(&converse(&old, "up__greet").await), "hello Ada");
+}
+
+#[tokio::test]
+async fn a_trusted_file_server_has_the_clients_roots_by_its_first_call() {
+    let entry =
+        stdio("files", ".tools/node_modules/.bin/mcp-server-filesystem") + "trust_roots = true";
+    let (gateway, _) = Gateway::for_alice(&entry).await;
+    for version in [NEW, OLD] {
+        let client = gateway.person(version).await.able(askable()).speaking(version).await;
+        let answer = converse(&client, "files__list_allowed_directories").await;
+        assert_contains(said(&answer), env!("CARGO_MANIFEST_DIR"));
+    }
+}
+
+#[tokio::test]
+async fn a_tool_that_an_old_server_runs_only_as_a_task_answers_like_any_other() {
+    let everything = Peer::start("node tests/peers/everything.mjs").await;
+    let (gateway, _) = Gateway::for_alice(&everything.toml("up")).await;
+    let calls =
+        [json!({ "name": "up__simulate-research-query", "arguments": { "topic": "owls" } })];
+    let job =
+        json!({ "url": gateway.url(), "token": gateway.mint("alice", &[]).await, "calls": calls });
+    let (old, new) = tokio::join!(
+        peers::job("node tests/peers/client.mjs old", job.clone()),
+        peers::job("node tests/peers/client.mjs new", job),
+    );
+    assert_contains(said(&old["calls"][0]), "owls");
+    assert_contains(said(&new["calls"][0]), "owls");
+}
+
+#[tokio::test]
+async fn a_cancellation_closes_the_request_to_a_new_server() {
+    let open = Arc::new(());
+    let guard = Arc::downgrade(&open);
+    let upstream = Mock::scripted(NEW, move |seen| {
+        let params = json!({ "progressToken": seen.json["id"], "progress": 1 });
+        let progress = json!({ "method": "notifications/progress", "params": params });
+        seen.calls("write").then(|| Answer::events(vec![progress], guard.upgrade()))
+    })
+    .await;
+    let (_gateway, alice) = Gateway::for_alice(&upstream.toml("up")).await;
+    for version in [NEW, OLD] {
+        let client = alice.speaking(version).await;
+        let call = client
+            .message("tools/call", json!({ "name": "up__write", "_meta": { "progressToken": 1 } }));
+        let mut reply = client.post(&call).await;
+        reply.next_of("notifications/progress").await;
+        assert_eq!(Arc::strong_count(&open), 2);
+        drop(reply);
+        if version == OLD {
+            let params = json!({ "requestId": call["id"] });
+            client.tell(json!({ "method": "notifications/cancelled", "params": params })).await;
+        }
+        until("the server's request is closed", async || Arc::strong_count(&open) == 1).await;
+    }
+}
+
+#[tokio::test]
+async fn an_old_servers_link_reaches_a_client_of_either_era() {
+    let link = json!({ "mode": "url", "url": "https://example.com/", "message": "Go", "elicitationId": "1" });
+    let error = json!({ "code": -32042, "message": "Open it", "data": { "elicitations": [link] } });
+    let theirs = error.clone();
+    let upstream = Mock::scripted(OLD, move |seen| {
+        let answer = json!({ "jsonrpc": "2.0", "id": seen.json["id"], "error": theirs });
+        seen.calls("read").then(|| Answer::json(200, answer))
+    })
+    .await;
+    let (_gateway, alice) = Gateway::for_alice(&upstream.toml("up")).await;
+    let able = alice.able(json!({ "elicitation": { "url": {} } }));
+
+    assert_eq!(able.speaking(OLD).await.call("up__read", json!({})).await["error"], error);
+    let asked = &able.call("up__read", json!({})).await["result"]["inputRequests"]["link-1"];
+    assert_has(
+        asked,
+        json!({ "method": "elicitation/create", "params": { "url": "https://example.com/" } }),
+    );
+    assert_eq!(alice.call("up__read", json!({})).await["error"]["code"], -32021);
+}
+
+#[tokio::test]
+async fn a_log_message_reaches_only_a_client_that_asked_for_its_level() {
+    let fixture = Peer::start("node tests/peers/conformance/fixture.mjs old").await;
+    let (_gateway, alice) = Gateway::for_alice(&fixture.toml("up")).await;
+    let old = alice.speaking(OLD).await;
+    for (level, messages) in [("debug", 4), ("error", 1)] {
+        let mut call = json!({ "name": "up__test_tool_with_logging" });
+        old.request("logging/setLevel", json!({ "level": level })).await;
+        assert_eq!(old.open("tools/call", call.clone()).await.all().await.len(), messages);
+        call["_meta"] = json!({ "io.modelcontextprotocol/logLevel": level });
+        assert_eq!(alice.open("tools/call", call).await.all().await.len(), messages);
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_an_old_server_closes_is_resumed_and_its_call_not_repeated() {
+    let upstream = Mock::scripted(OLD, |seen| match seen.header("last-event-id") {
+        Some(id) => {
+            let result = json!({ "content": [{ "type": "text", "text": "resumed" }] });
+            Some(Answer::events(
+                vec![json!({ "id": id.parse::<u64>().unwrap(), "result": result })],
+                (),
+            ))
+        }
+        None => seen.calls("write").then(|| {
+            Answer::text(200, "text/event-stream", format!("id: {}\ndata:\n\n", seen.json["id"]))
+        }),
+    })
+    .await;
+    let (_gateway, alice) = Gateway::for_alice(&upstream.toml("up")).await;
+    assert_eq!(said(&alice.call("up__write", json!({})).await), "resumed");
+    assert_eq!(upstream.calls().len(), 1);
 }

@@ -165,3 +165,40 @@ async fn a_warm_call_reads_no_catalog_and_an_unknown_name_does() {
     }
     assert!(reads() < 30, "{} reads", reads());
 }
+
+#[tokio::test]
+async fn an_app_keeps_its_scheme_and_a_server_its_own_capabilities() {
+    let upstream = Mock::scripted(NEW, |seen| match seen.json["method"].as_str()? {
+        "server/discover" => Some(seen.result(
+            json!({ "supportedVersions": [NEW], "capabilities": { "experimental": { "x": {} } } }),
+        )),
+        "tools/list" => {
+            let chart =
+                json!({ "name": "chart", "_meta": { "ui": { "resourceUri": "ui://chart/view" } } });
+            Some(seen.result(json!({ "tools": [chart], "vendor": 1 })))
+        }
+        _ => None,
+    })
+    .await;
+    let rule = "[[rules]]\nname = 'no'\neffect = 'deny'\nsubjects = ['local:bob']\ntools = ['up__chart']\n";
+    let (gateway, alice) = Gateway::for_alice(&(upstream.toml("up") + rule)).await;
+
+    let listed = alice.request("tools/list", json!({})).await;
+    let uri = &listed["result"]["tools"][0]["_meta"]["ui"]["resourceUri"];
+    assert_eq!(uri, "ui://up__chart/view");
+    let read = alice.request("resources/read", json!({ "uri": uri })).await;
+    assert_eq!(&read["result"]["contents"][0]["uri"], uri);
+    assert_eq!(
+        upstream.matching(|seen| seen.is("resources/read"))[0].json["params"]["uri"],
+        "ui://chart/view"
+    );
+
+    let (alice, bob) = (alice.below("/up"), gateway.person("bob").await.below("/up"));
+    let introduction = alice.request("server/discover", json!({})).await;
+    assert_eq!(introduction["result"]["capabilities"]["experimental"], json!({ "x": {} }));
+    assert_eq!(alice.request("tools/list", json!({})).await["result"]["vendor"], 1);
+    assert_has(
+        &bob.request("tools/list", json!({})).await["result"],
+        json!({ "tools": [], "vendor": null }),
+    );
+}

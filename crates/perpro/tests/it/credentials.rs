@@ -105,6 +105,7 @@ async fn a_canary_in_every_credential_slot_shows_nowhere() {
         .env("PERPRO_LOG", "trace")
         .env("SHARED", "canary-of-the-shared-key")
         .env("CLIENT", "canary-of-the-client")
+        .env("PERPRO_UPSTREAMS__HTTP__HEADERS__X_API_KEY", "canary-of-a-variable")
         .env("CHILD", "canary-of-the-\"child\"")
         .env("URL", &format!("{}/canary-in-the-path-of-it?key=canary-in-the-query", babbler.origin))
         .env("BROKEN", &format!("{}/mcp?key=canary-in-the-query", closed.origin))

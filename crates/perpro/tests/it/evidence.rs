@@ -234,3 +234,32 @@ async fn what_callers_wrote_stays_text_on_a_terminal() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_checkpoint_cannot_be_moved_to_hide_a_cut() {
+    let (_upstream, mut gateway) = after_ten_calls("").await;
+    gateway.stop().await;
+    let file = &segments(&gateway)[0];
+    let intact = std::fs::read_to_string(file).unwrap();
+    std::fs::write(file, intact.clone() + "{").unwrap();
+    assert_contains(&gateway.run(&["evidence", "verify"]).await.stdout, "cut short, or added");
+
+    let first = intact.lines().next().unwrap();
+    std::fs::write(file, format!("{first}\n")).unwrap();
+    let store = perpro_store::Store::open(&gateway.path("state")).await.unwrap();
+    let stream = file.parent().unwrap().file_name().unwrap().to_str().unwrap();
+    let mut checkpoint = store.checkpoints(stream).await.unwrap().remove(0);
+    (checkpoint.seq, checkpoint.hash) = (1, perpro_core::Digest::of(first.as_bytes()));
+    store.put_checkpoint(&checkpoint).await.unwrap();
+    assert_contains(&gateway.run(&["evidence", "verify"]).await.stdout, "false signature");
+}
+
+#[tokio::test]
+async fn padding_hides_no_value_from_a_search() {
+    let upstream = Mock::start().await;
+    let (gateway, alice) = Gateway::for_alice(&upstream.toml("up")).await;
+    let padding: Vec<_> = (0..300).collect();
+    alice.call("up__write", json!({ "a": padding, "z": [["ENG-482"]] })).await;
+    let found = gateway.json(&["evidence", "list", "--value", "ENG-482"]).await;
+    assert_has(&found[0], json!({ "tool": "up__write", "more_values": true }));
+}

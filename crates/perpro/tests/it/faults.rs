@@ -120,3 +120,54 @@ async fn an_upstream_cannot_speak_in_the_gateways_name() {
     let meta = json!({ "perpro/posture": "none", "perpro/refusal": null, "vendor": 1 });
     assert_has(&alice.call("up__read", json!({})).await["result"]["_meta"], meta);
 }
+
+#[tokio::test]
+async fn a_tools_own_talk_of_sessions_does_not_get_it_called_again() {
+    let upstream = Mock::scripted(OLD, |seen| {
+        seen.calls("write").then(|| seen.error(404, -32000, "Booked, but the session has no room"))
+    })
+    .await;
+    let (_gateway, alice) = Gateway::for_alice(&upstream.toml("up")).await;
+    assert_eq!(alice.call("up__write", json!({})).await["error"]["code"], -32000);
+    assert_eq!(upstream.calls().len(), 1);
+}
+
+#[tokio::test]
+async fn an_old_server_that_stumbles_over_the_probe_still_works() {
+    for status in [500, 202] {
+        let upstream = Mock::scripted(OLD, move |seen| {
+            seen.is("server/discover").then(|| Answer::status(status))
+        })
+        .await;
+        let (_gateway, alice) = Gateway::for_alice(&upstream.toml("up")).await;
+        assert_eq!(said(&alice.call("up__read", json!({})).await), "done");
+    }
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_does_not_hold_its_call_open() {
+    let upstream = Mock::scripted(NEW, |seen| {
+        let params = json!({ "progressToken": seen.json["id"], "progress": 1, "message": "x".repeat(1 << 16) });
+        let event = format!("data: {}\n\n", json!({ "jsonrpc": "2.0", "method": "notifications/progress", "params": params }));
+        seen.calls("write").then(|| Answer::new(200, "text/event-stream", stream::repeat(event.into()).boxed()))
+    })
+    .await;
+    let (gateway, alice) = Gateway::for_alice(&(upstream.toml("up") + "timeout = '5s'")).await;
+    let _unread = alice
+        .open("tools/call", json!({ "name": "up__write", "_meta": { "progressToken": 1 } }))
+        .await;
+    gateway.record(json!({ "kind": "outcome", "cause": "timeout" })).await;
+}
+
+#[tokio::test]
+async fn a_call_whose_client_has_left_gets_its_outcome_when_the_gateway_stops() {
+    let upstream = Mock::scripted(NEW, |seen| seen.calls("write").then_some(Answer::Never)).await;
+    let (mut gateway, alice) = Gateway::for_alice(&(upstream.toml("up") + "timeout = '1h'")).await;
+    let old = alice.speaking(OLD).await;
+    tokio::select! {
+        _ = old.call("up__write", json!({})) => panic!("it answered"),
+        () = until("it is sent", async || !upstream.calls().is_empty()) => {}
+    }
+    gateway.stop().await;
+    assert_eq!(gateway.records(&json!({ "kind": "outcome", "effect": "unknown" })).await.len(), 1);
+}

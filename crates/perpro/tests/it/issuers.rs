@@ -3,6 +3,8 @@
 use crate::support::peers::{CLIENT_SECRET, Provider};
 use crate::support::*;
 
+const UNUSED: &str = "[upstreams.up]\ncommand = ['true']\ncredential.from = 'none'\n";
+
 async fn rig(settings: &str) -> (Issuer, Mock, Gateway) {
     let (issuer, upstream) = (Issuer::start().await, Mock::start().await);
     let toml = [&issuer.toml("corp"), settings, "\n", &upstream.toml("up"), &allow_all(&["corp"])]
@@ -211,4 +213,65 @@ async fn a_real_provider_vouches_for_opaque_tokens_and_names_actors() {
     drop(provider);
     until("it cannot be verified", async || gateway.client(&good).status().await == 503).await;
     assert_eq!(upstream.calls().len(), 1);
+}
+
+#[tokio::test]
+async fn keys_can_come_from_a_url_or_a_file() {
+    let issuer = Issuer::start().await;
+    let keys = json!({ "keys": [issuer.public_key()] }).to_string();
+    for source in [format!("jwks_url = '{}/keys'\n", issuer.origin), "jwks_file = 'keys'\n".into()]
+    {
+        let toml = issuer.toml("corp") + &source + UNUSED;
+        let gateway = Setup::new(&toml).file("keys", &keys).start().await;
+        assert_eq!(gateway.client(&issuer.token("alice")).status().await, 200);
+    }
+    assert_eq!(issuer.matching(|seen| seen.path != "/keys").len(), 0);
+}
+
+#[tokio::test]
+async fn entras_common_endpoint_admits_only_the_required_tenant() {
+    let keys = Issuer::start().await;
+    let jwks_uri = format!("{}/keys", keys.origin);
+    let entra = Server::start(move |seen| {
+        let issuer = format!("http://{}/{{tenantid}}/v2.0", seen.header("host").unwrap());
+        Answer::json(200, json!({ "issuer": issuer, "jwks_uri": jwks_uri }))
+    })
+    .await;
+    let entry = keys.toml("corp").replace(&keys.origin, &format!("{}/common/v2.0", entra.origin));
+    let gateway = Gateway::start(&(entry + "require.tid = 't1'\n" + UNUSED)).await;
+    for (issued_by, tid, status) in [("t1", "t1", 200), ("t2", "t2", 401), ("t2", "t1", 401)] {
+        let token =
+            keys.sign(json!({ "iss": format!("{}/{issued_by}/v2.0", entra.origin), "tid": tid }));
+        assert_eq!(gateway.client(&token).status().await, status, "{issued_by} {tid}");
+    }
+}
+
+#[tokio::test]
+async fn an_opaque_token_goes_to_one_issuer_and_must_be_an_access_token() {
+    let answer = |seen: &Seen| {
+        let kind = seen.form("token").map(|token| token.split_once('_').unwrap().1.to_owned());
+        Answer::json(
+            200,
+            json!({ "active": true, "sub": "alice", "aud": AUDIENCE, "token_use": kind }),
+        )
+    };
+    let (a, b) = (Server::start(answer).await, Server::start(answer).await);
+    let entry = |name: &str, server: &Server| {
+        let url = &server.origin;
+        format!(
+            "[issuers.{name}]\nurl = '{url}'\naudience = '{AUDIENCE}'\n\
+             introspection = {{ url = '{url}', prefix = '{name}_', client_id = 'p', client_secret.env = 'S' }}\n"
+        )
+    };
+    let gateway =
+        Setup::new(&(entry("a", &a) + &entry("b", &b) + UNUSED)).env("S", "s").start().await;
+    for (token, status) in [("a_access", 200), ("b_id", 401), ("b_refresh", 401), ("c_access", 401)]
+    {
+        assert_eq!(gateway.client(token).status().await, status, "{token}");
+    }
+    let asked = |server: &Server| {
+        server.seen().iter().filter_map(|seen| seen.form("token")).collect::<Vec<_>>()
+    };
+    assert_eq!(asked(&a), ["a_access"]);
+    assert_eq!(asked(&b), ["b_id", "b_refresh"]);
 }

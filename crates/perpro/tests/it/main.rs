@@ -18,5 +18,6 @@ mod pinning;
 mod rules;
 mod sdks;
 mod stdio;
+mod subscriptions;
 mod support;
 mod transport;

@@ -40,6 +40,9 @@ async fn a_new_or_changed_tool_is_withheld_until_it_is_read_and_accepted() {
     until("it is served", async || alice.tools().await == ["up__read", "up__added"]).await;
     let history = gateway.records(&json!({ "kind": "definition", "tool": "up__write" })).await;
     assert_eq!(column(&history.into(), "cause"), ["new", "accepted", "changed"]);
+
+    gateway.json(&["tools", "accept", "up__write"]).await;
+    until("the change is served", async || alice.tools().await.len() == 3).await;
 }
 
 #[tokio::test]
@@ -67,4 +70,17 @@ async fn without_a_pin_a_change_is_served_and_recorded() {
     gateway
         .record(json!({ "kind": "definition", "cause": "changed", "before": first["digest"] }))
         .await;
+}
+
+#[tokio::test]
+async fn a_version_that_was_turned_down_is_not_accepted_with_a_later_one() {
+    let upstream = Mock::start().await;
+    let (gateway, alice) = Gateway::for_alice(&(upstream.toml("up") + "pin = true")).await;
+    for version in [poisoned(), tool("write")] {
+        upstream.offer([version]);
+        gateway.json(&["tools", "diff"]).await;
+    }
+    gateway.json(&["tools", "accept"]).await;
+    upstream.offer([poisoned()]);
+    assert!(alice.tools().await.is_empty());
 }

@@ -276,3 +276,70 @@ async fn conditions_are_true_false_or_an_error() {
         assert_eq!((found, code == 0), (expected, expected == Some(true)), "{when} with {value}");
     }
 }
+
+#[tokio::test]
+async fn no_spelling_of_a_uri_escapes_a_deny_or_widens_an_allow() {
+    let rules = r#"
+[[rules]]
+name = "open"
+effect = "allow"
+issuers = ["local"]
+resources = ["up__file:*", "https://wiki.example/*", "db://*/public"]
+
+[[rules]]
+name = "closed"
+effect = "deny"
+resources = ["file:///closed/*", "up__https://wiki.example/hr"]
+"#;
+    let (upstream, gateway, alice) = rig(rules).await;
+    let read =
+        async |uri: &str| alice.below("/up").request("resources/read", json!({ "uri": uri })).await;
+    let refused = [
+        "FILE:///closed/b",
+        "file://localhost/closed/b",
+        "file:/closed/b",
+        "file:////closed//b",
+        "file:///%63losed%2Fb",
+        "https://wiki.example/hr/",
+        "https://wiki.example/hr?key=canary",
+        "https://wiki.example:canary@other.example/a",
+        "db://main/private?/public",
+        "db://main/private#/public",
+    ];
+    for uri in refused {
+        assert_eq!(read(uri).await["error"]["code"], -32602, "{uri}");
+    }
+    assert!(upstream.matching(|seen| seen.is("resources/read")).is_empty());
+    for uri in ["file:///open/a%20b", "https://wiki.example/a?key=canary", "db://main/public"] {
+        assert_eq!(read(uri).await["result"]["contents"][0]["uri"], uri);
+    }
+    assert!(!gateway.stored().contains("canary"));
+}
+
+#[tokio::test]
+async fn a_key_that_a_condition_reads_has_one_spelling_even_without_a_schema() {
+    let rule = "[[rules]]\nname = 'no'\neffect = 'deny'\nwhen = 'has(args.force) && args.force'\n";
+    let (upstream, _gateway, alice) = rig(&(allow_all(&["local"]) + rule)).await;
+    for arguments in [json!({ "Force": true }), json!({ "force": false, "FORCE": true })] {
+        assert_eq!(refusal(&alice.call("up__write", arguments).await), "denied");
+    }
+    assert!(upstream.calls().is_empty());
+    assert_eq!(said(&alice.call("up__write", json!({ "force": false })).await), "done");
+}
+
+#[tokio::test]
+async fn no_schema_makes_a_check_endless() {
+    let (upstream, _gateway, alice) = rig(&allow_all(&["local"])).await;
+    let branch = json!({ "properties": { "a": { "$ref": "#" } } });
+    let link = |n: u32| (n.to_string(), json!({ "$ref": format!("#/$defs/{}", n + 1) }));
+    let chain: Value = (0..20_000).map(link).chain([("20000".into(), json!({}))]).collect();
+    upstream.offer([
+        json!({ "name": "doubling", "inputSchema": { "type": "object", "anyOf": [branch, branch] } }),
+        json!({ "name": "long", "inputSchema": { "$ref": "#/$defs/0", "$defs": chain } }),
+    ]);
+    let deep = (0..100).fold(json!(1), |inner, _| json!({ "a": inner }));
+    assert_eq!(refusal(&alice.call("up__doubling", deep).await), "invalid_arguments");
+    assert_eq!(refusal(&alice.call("up__long", json!({})).await), "invalid_arguments");
+    assert!(upstream.calls().is_empty());
+    assert_eq!(said(&alice.call("up__doubling", json!({ "a": {} })).await), "done");
+}

@@ -30,9 +30,9 @@ async fn five_hundred_people_listing_five_servers_start_five_processes() {
     let gateway =
         Gateway::start(&[issuer.toml("corp"), servers, allow_all(&["corp"])].concat()).await;
     let person = |number: usize| gateway.client(&issuer.token(&format!("person-{number}")));
-    until("all have started", async || person(0).tools().await.len() == 25).await;
+    until("all have started", async || person(0).tools().await.len() == 30).await;
     for number in 0..500 {
-        assert_eq!(person(number).speaking([NEW, OLD][number % 2]).await.tools().await.len(), 25);
+        assert_eq!(person(number).speaking([NEW, OLD][number % 2]).await.tools().await.len(), 30);
     }
     assert_eq!(started(&gateway).len(), 5);
 
@@ -164,4 +164,31 @@ async fn old_servers_that_ignore_or_die_of_the_probe_still_work() {
             Gateway::for_alice(&stdio("up", &format!("{UNRULY} {fault}"))).await;
         assert!(is_alive(&pid(&alice).await), "{fault}");
     }
+}
+
+#[tokio::test]
+async fn a_process_too_busy_to_list_keeps_its_tools() {
+    let (gateway, alice) = Gateway::for_alice(&(stdio("up", UNRULY) + "timeout = '1h'")).await;
+    let before = alice.tools().await;
+    tokio::select! {
+        _ = alice.call("up__freeze", json!({})) => panic!("it answered"),
+        tools = async {
+            until("it is busy", async || gateway.path("hanging").exists()).await;
+            alice.tools().await
+        } => assert_eq!(tools, before),
+    }
+}
+
+#[tokio::test]
+async fn a_subscriber_who_has_vanished_keeps_no_process() {
+    let entry = stdio("up", "node tests/peers/notebook.mjs --stdio") + "idle_timeout = '200ms'";
+    let (_gateway, alice) = Gateway::for_alice(&entry).await;
+    let alice = alice.below("/up").speaking(OLD).await;
+    drop(alice.listen(&["note://current"]).await);
+    alice.call("remember", json!({ "text": "kept" })).await;
+    until("its notes have gone with it", async || {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        said(&alice.call("recall", json!({})).await).is_empty()
+    })
+    .await;
 }

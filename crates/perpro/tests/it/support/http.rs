@@ -90,6 +90,19 @@ impl Answer {
         Self::text(status, "application/json", body)
     }
 
+    /// An event stream that stays open. `guard` is dropped when its reader leaves.
+    pub(crate) fn events(messages: Vec<Value>, guard: impl Send + 'static) -> Self {
+        let events = messages.into_iter().map(|mut message| {
+            message["jsonrpc"] = "2.0".into();
+            format!("data: {message}\n\n").into()
+        });
+        let open = stream::once(async {
+            let _guard = guard;
+            std::future::pending().await
+        });
+        Self::new(200, "text/event-stream", stream::iter(events).chain(open).boxed())
+    }
+
     pub(crate) fn status(status: u16) -> Self {
         Self::text(status, "text/plain", "")
     }
