@@ -12,6 +12,7 @@ use serde::Deserialize;
 use crate::catalog::{HIDDEN_PREFIX, READ_TOOL};
 use crate::issuer::{self, AUDIENCE, GROUP, Issuer};
 use crate::process::{self, CONTENDER_CORE, Server, free_address, pinned};
+use crate::upstream::TOKEN_PATH;
 use crate::workload::{Action, Workload};
 
 pub(crate) const PATH: &str = "/mcp";
@@ -63,6 +64,12 @@ fn command(binary: &Path, dir: &Path, args: &[&str]) -> Command {
 
 fn config(listen: SocketAddr, upstream: SocketAddr, workload: &Workload) -> String {
     let (issuer, path) = (issuer::URL, workload.upstream_path());
+    let hop =
+        format!(r#"{{ kind = "token-exchange", token_url = "http://{upstream}{TOKEN_PATH}" }},"#);
+    let credential = match workload.hops {
+        0 => r#"{ from = "assertion" }"#.to_owned(),
+        hops => format!(r#"{{ from = "caller", hops = [{}] }}"#, hop.repeat(hops as usize)),
+    };
     let mut config = format!(
         r#"listen = "{listen}"
 state_dir = "state"
@@ -77,7 +84,7 @@ claims = {{ groups = "groups" }}
 [upstreams.{UPSTREAM}]
 url = "http://{upstream}{path}"
 read_only = ["{READ_TOOL}", "search_*"]
-credential.from = "assertion"
+credential = {credential}
 
 [[rules]]
 name = "engineers"

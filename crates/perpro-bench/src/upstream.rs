@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -23,6 +24,7 @@ pub(crate) const VERSION: &str = "2026-07-28";
 pub(crate) const SMALL_PATH: &str = "/small";
 pub(crate) const LARGE_PATH: &str = "/large";
 pub(crate) const READY_PATH: &str = "/ready";
+pub(crate) const TOKEN_PATH: &str = "/token";
 
 static SMALL_LIST: LazyLock<String> = LazyLock::new(|| list(&catalog::small()));
 static LARGE_LIST: LazyLock<String> = LazyLock::new(|| list(&catalog::large()));
@@ -66,6 +68,7 @@ async fn route(request: Request<Incoming>) -> hyper::Result<Answer> {
         SMALL_PATH => &SMALL_LIST,
         LARGE_PATH => &LARGE_LIST,
         READY_PATH => return Ok(empty(StatusCode::OK)),
+        TOKEN_PATH => return request.collect().await.map(|_| token()),
         _ => return Ok(empty(StatusCode::NOT_FOUND)),
     };
     if request.method() != Method::POST {
@@ -91,6 +94,13 @@ fn answer(body: &[u8], tools: &str) -> Answer {
         ("server/discover", ..) => result(id, [&discovery(), "", ""]),
         _ => error(StatusCode::NOT_FOUND, id, -32601, "Method not found"),
     }
+}
+
+/// A new one each time, as long as a usual JWT.
+fn token() -> Answer {
+    static SERIAL: AtomicU64 = AtomicU64::new(0);
+    let token = format!("{:x<800}", SERIAL.fetch_add(1, Ordering::Relaxed));
+    json_answer(StatusCode::OK, json!({ "access_token": token, "expires_in": 3600 }).to_string())
 }
 
 fn list(tools: &Value) -> String {

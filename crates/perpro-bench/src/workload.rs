@@ -7,6 +7,7 @@ use crate::catalog::{READ_TOOL, WRITE_TOOL};
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub(crate) enum Name {
     Read,
+    Chain,
     Minted,
     OldClient,
     Write,
@@ -23,6 +24,8 @@ pub(crate) struct Workload {
     pub(crate) title: &'static str,
     pub(crate) action: Action,
     pub(crate) client: Client,
+    /// How many token exchanges lead to the credential. With none, it is an assertion.
+    pub(crate) hops: u32,
     pub(crate) connections: u32,
     pub(crate) figure: Figure,
 }
@@ -59,6 +62,7 @@ impl Name {
             title: "Small read call (200 B), 64 connections",
             action: Action::Call { tool: READ_TOOL, argument_bytes: 200 },
             client: Client::Current,
+            hops: 0,
             connections: 64,
             figure: Figure::Cpu,
         };
@@ -70,6 +74,9 @@ impl Name {
         };
         match self {
             Self::Read => read,
+            Self::Chain => {
+                Workload { title: "Small read call, warm three-hop chain", hops: 3, ..read }
+            }
             Self::Minted => {
                 Workload { title: "Small read call, minted token", client: Client::Minted, ..read }
             }

@@ -1,6 +1,5 @@
 //! Short JWTs in which the gateway says who is calling.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::rand::SystemRandom;
@@ -10,11 +9,11 @@ use jiff::Timestamp;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse, ThumbprintHash};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use moka::sync::Cache;
-use perpro_core::{Id, Identity, Name, Owner, Qualified, Secret};
+use perpro_core::{Id, Name, Owner, Qualified, Secret};
 use perpro_identity::Caller;
 use serde::Serialize;
 
-use crate::Unavailable;
+use crate::{Cause, Failure};
 
 /// All in seconds.
 const LIFETIME: i64 = 300;
@@ -40,14 +39,19 @@ impl Signer {
         document.ok().map(|document| document.as_ref().to_vec())
     }
 
-    pub fn new(issuer: String, pkcs8: &[u8]) -> Result<Self, Unavailable> {
+    pub fn new(issuer: String, pkcs8: &[u8]) -> Option<Self> {
         let key = EncodingKey::from_ec_der(pkcs8);
-        let mut jwk = Jwk::from_encoding_key(&key, Algorithm::ES256).map_err(|_| Unavailable)?;
+        let mut jwk = Jwk::from_encoding_key(&key, Algorithm::ES256).ok()?;
         let mut header = Header::new(Algorithm::ES256);
-        header.kid = Some(jwk.thumbprint(ThumbprintHash::SHA256).map_err(|_| Unavailable)?);
+        header.kid = Some(jwk.thumbprint(ThumbprintHash::SHA256).ok()?);
         jwk.common.key_id.clone_from(&header.kid);
         jwk.common.public_key_use = Some(PublicKeyUse::Signature);
-        Ok(Self { issuer, key, header, key_set: serde_json::json!({ "keys": [jwk] }).to_string() })
+        Some(Self {
+            issuer,
+            key,
+            header,
+            key_set: serde_json::json!({ "keys": [jwk] }).to_string(),
+        })
     }
 
     /// The public key, as a JSON Web Key Set.
@@ -83,47 +87,58 @@ struct Act<'a> {
 
 /// The assertions for one upstream.
 pub struct Assertions {
-    signer: Arc<Signer>,
     audience: String,
     /// An assertion says nothing that is not part of the owner, so the owner is its whole key.
     issued: Cache<Owner, (Secret, i64), RandomState>,
 }
 
 impl Assertions {
-    pub fn new(signer: Arc<Signer>, audience: String) -> Self {
+    pub fn new(audience: String) -> Self {
         let issued = Cache::builder()
             .max_capacity(100_000)
             .time_to_live(Duration::from_secs(LIFETIME.unsigned_abs()));
-        Self { signer, audience, issued: issued.build_with_hasher(RandomState::default()) }
+        Self { audience, issued: issued.build_with_hasher(RandomState::default()) }
     }
 
     pub(crate) fn audience(&self) -> &str {
         &self.audience
     }
 
-    pub(crate) fn for_caller(&self, caller: &Caller) -> Result<Secret, Unavailable> {
+    pub(crate) fn reusable(
+        &self,
+        signer: &Signer,
+        caller: Option<&Caller>,
+    ) -> Result<Secret, Failure> {
+        let Some(caller) = caller else { return self.fresh(signer, None) };
         let now = Timestamp::now().as_second();
-        let expires = caller.expires().as_second().clamp(now + SHORTEST, now + LIFETIME);
         let needed = caller.expires().as_second().clamp(now + 2, now + RENEW_BEFORE);
         if let Some((assertion, _)) =
             self.issued.get(&caller.owner()).filter(|(_, until)| *until >= needed)
         {
             return Ok(assertion);
         }
-        let assertion = self.sign(Some(caller.identity()), now, expires)?;
+        let (assertion, expires) = self.sign(signer, Some(caller))?;
         self.issued.insert(caller.owner(), (assertion.clone(), expires));
         Ok(assertion)
     }
 
-    pub(crate) fn for_gateway(&self) -> Result<Secret, Unavailable> {
-        let now = Timestamp::now().as_second();
-        self.sign(None, now, now + RENEW_BEFORE)
+    /// A token service may take each only once.
+    pub(crate) fn fresh(
+        &self,
+        signer: &Signer,
+        caller: Option<&Caller>,
+    ) -> Result<Secret, Failure> {
+        Ok(self.sign(signer, caller)?.0)
     }
 
-    fn sign(&self, identity: Option<&Identity>, iat: i64, exp: i64) -> Result<Secret, Unavailable> {
+    fn sign(&self, signer: &Signer, caller: Option<&Caller>) -> Result<(Secret, i64), Failure> {
+        let (identity, iat) = (caller.map(Caller::identity), Timestamp::now().as_second());
+        let exp = caller.map_or(iat + RENEW_BEFORE, |caller| {
+            caller.expires().as_second().clamp(iat + SHORTEST, iat + LIFETIME)
+        });
         let actors = identity.into_iter().flat_map(|identity| &identity.actors);
         let claims = Claims {
-            iss: &self.signer.issuer,
+            iss: &signer.issuer,
             sub: identity.map_or(GATEWAY, |identity| identity.subject.as_str()),
             aud: &self.audience,
             iat,
@@ -134,8 +149,8 @@ impl Assertions {
             workspace: identity.map(|identity| &identity.workspace),
             context: identity.and_then(|identity| identity.context.as_ref()),
         };
-        jsonwebtoken::encode(&self.signer.header, &claims, &self.signer.key)
-            .map(Secret::new)
-            .map_err(|_| Unavailable)
+        jsonwebtoken::encode(&signer.header, &claims, &signer.key)
+            .map(|assertion| (Secret::new(assertion), exp))
+            .map_err(|_| Cause::NoCredential.because("the assertion could not be signed"))
     }
 }

@@ -1,48 +1,22 @@
 //! Obtains the credential that an upstream accepts for a caller.
+//!
+//! A [`Source`] says where it starts and which hops follow. The [`Broker`] walks them, and keeps
+//! what comes out for as long as it may be used.
 
 mod assertion;
-
-use arc_swap::ArcSwap;
-use perpro_core::{Posture, Secret};
-use perpro_identity::Caller;
+mod breaker;
+mod broker;
+mod cache;
+mod chain;
+mod failure;
+mod hop;
+mod hops;
+mod oauth;
+mod source;
 
 pub use assertion::{Assertions, Signer};
-
-#[derive(Debug, thiserror::Error)]
-#[error("the assertion could not be signed")]
-pub struct Unavailable;
-
-/// Where one upstream's credential starts.
-pub enum Source {
-    None,
-    /// Replaced when its file changes.
-    Shared(ArcSwap<Secret>),
-    Assertion(Assertions),
-}
-
-impl Source {
-    pub fn posture(&self) -> Posture {
-        match self {
-            Self::None => Posture::None,
-            Self::Shared(_) => Posture::Shared,
-            Self::Assertion(_) => Posture::Asserted,
-        }
-    }
-
-    pub fn audience(&self) -> Option<&str> {
-        match self {
-            Self::Assertion(assertions) => Some(assertions.audience()),
-            _ => None,
-        }
-    }
-
-    /// With no caller, the credential is the gateway's own, for reading a catalog.
-    pub fn obtain(&self, caller: Option<&Caller>) -> Result<Option<Secret>, Unavailable> {
-        match (self, caller) {
-            (Self::None, _) => Ok(None),
-            (Self::Shared(secret), _) => Ok(Some(Secret::clone(&secret.load()))),
-            (Self::Assertion(assertions), Some(caller)) => assertions.for_caller(caller).map(Some),
-            (Self::Assertion(assertions), None) => assertions.for_gateway().map(Some),
-        }
-    }
-}
+pub use broker::Broker;
+pub use chain::{Chain, HopReport};
+pub use failure::{Cause, Failure};
+pub use hop::Form;
+pub use source::{Source, Start};

@@ -1,5 +1,6 @@
 //! The vocabulary of perpro as types, and secrets. Nothing here does I/O.
 
+mod credential;
 mod digest;
 mod id;
 mod identity;
@@ -10,6 +11,7 @@ mod secret;
 mod text;
 mod tool;
 
+pub use credential::{AwsKeys, Credential, Material};
 pub use digest::Digest;
 pub use id::Id;
 pub use identity::{Identity, Owner};

@@ -36,9 +36,11 @@ impl From<Access> for &'static str {
 }
 
 /// Whose identity the upstream saw.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(into = "&str")]
 pub enum Posture {
+    /// The caller's, on their own issuer's word.
+    Delegated,
     /// The caller's, on the gateway's word.
     Asserted,
     /// One account that stands for everybody.
@@ -49,6 +51,7 @@ pub enum Posture {
 impl Posture {
     pub fn as_str(self) -> &'static str {
         match self {
+            Self::Delegated => "delegated",
             Self::Asserted => "asserted",
             Self::Shared => "shared",
             Self::None => "none",

@@ -52,6 +52,8 @@ impl Flood {
             resource,
             rule,
             asker,
+            hop,
+            error,
             ..
         } = *refusal;
         let party = match (asker.subject, asker.credential) {
@@ -63,7 +65,8 @@ impl Flood {
 
         let subject = Asker { subject: asker.subject, ..Asker::default() };
         let bare = Record { kind, verdict, code, cause, asker: subject, ..Record::default() };
-        let detailed = Record { upstream, tool, prompt, resource, rule, asker, ..bare }.body();
+        let detailed =
+            Record { upstream, tool, prompt, resource, rule, asker, hop, error, ..bare }.body();
         let mut all = self.folds.lock();
         let folds = all.entry(party).or_default();
         let body = if folds.len() < DETAILED_FOLDS || folds.contains_key(&detailed) {

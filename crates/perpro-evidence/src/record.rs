@@ -115,6 +115,10 @@ record! {
     policy: Digest,
     posture: Posture,
     audience: &'a str,
+/// The audience of each hop of an exchange chain.
+hops: &'a [String],
+/// The one that failed, from 1, and its provider's error code.
+hop: u32, error: &'a str,
     arguments: Keyed,
     fields: &'a RawValue,
     values: &'a [Keyed],

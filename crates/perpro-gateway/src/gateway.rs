@@ -2,7 +2,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use perpro_broker::Signer;
+use perpro_broker::{Broker, Signer};
 use perpro_core::Limits;
 use perpro_evidence::{Asker, Digests, Durability, EvidenceError, Kind, Log, Record, Verdict};
 use perpro_http::Client;
@@ -52,7 +52,7 @@ pub struct Gateway {
     pub(crate) rounds: Rounds,
     pub(crate) underway: Arc<Underway>,
     pub(crate) draining: watch::Sender<bool>,
-    signer: Arc<Signer>,
+    pub(crate) broker: Arc<Broker>,
     authorization_servers: Vec<String>,
 }
 
@@ -71,13 +71,12 @@ impl Gateway {
         log.append(&start, Durability::System).await?;
 
         let key = store.key_made_by(Purpose::Assertions, Signer::generate_key).await?;
-        let signer = Arc::new(
-            Signer::new(listener.public_url(), key.expose_secret())
-                .map_err(|_| StoreError::Damaged("key"))?,
-        );
+        let signer = Signer::new(listener.public_url(), key.expose_secret())
+            .ok_or(StoreError::Damaged("key"))?;
         let (client, hub) = (Client::default(), Arc::new(Hub::default()));
+        let broker = Broker::new(signer, client.clone());
         let route =
-            |(index, upstream)| Arc::new(Route::new(index, upstream, &client, &signer, &hub));
+            |(index, upstream)| Arc::new(Route::new(index, upstream, &client, &broker, &hub));
         let routes: Vec<_> = upstreams.into_iter().enumerate().map(route).collect();
         let changes = Arc::new(Changes::load(store.clone(), &routes).await?);
 
@@ -107,7 +106,7 @@ impl Gateway {
             store,
             log,
             hub,
-            signer,
+            broker,
         });
         tokio::spawn(every(POLL_EVERY, Arc::downgrade(&gateway), move |gateway| {
             changes.clone().poll(gateway)
@@ -122,7 +121,7 @@ impl Gateway {
 
     /// The keys that assertions are checked with, as a JSON Web Key Set.
     pub fn key_set(&self) -> &str {
-        self.signer.key_set()
+        self.broker.signer().key_set()
     }
 
     pub fn authorization_servers(&self) -> &[String] {
@@ -196,6 +195,7 @@ impl Gateway {
 
     fn tidy(&self) {
         self.rounds.expire();
+        self.broker.tidy();
         self.routes.iter().for_each(|route| route.tidy());
     }
 }

@@ -19,6 +19,7 @@ mod route;
 mod seal;
 mod serve;
 mod session;
+mod sources;
 mod steps;
 
 pub use asked::Visit;
@@ -27,4 +28,5 @@ pub use endpoint::Endpoint;
 pub use gateway::{Gateway, StartError};
 pub use operator::{Grant, Operator, OperatorError};
 pub use session::Session;
+pub use sources::Sources;
 pub use steps::{Final, Step, Steps};

@@ -94,7 +94,11 @@ impl Asked {
         if interests.0.lock().len() >= MOST_INTERESTS {
             return Err(Refusal::invalid("There are too many subscriptions").into());
         }
-        let mut committed = authorize(self, &resolved)?.broker()?.commit(Id::generate(), 1).await?;
+        let mut committed = authorize(self, &resolved)?
+            .broker(resolved.route.deadline())
+            .await?
+            .commit(Id::generate(), 1)
+            .await?;
         let (topic, receipt) = (topic(resolved.name.clone()), &mut committed.receipt);
         receipt.mark_sent();
         let held = match resolved
@@ -103,7 +107,14 @@ impl Asked {
             .await
         {
             Ok(Ok(held)) => Mutex::new(held),
-            Err(fault) => return Err(receipt.fail(&fault)),
+            Err(fault) => {
+                resolved.route.learn(
+                    &fault,
+                    Some(&self.visit.caller),
+                    committed.credential.as_ref(),
+                );
+                return Err(receipt.fail(&fault));
+            }
             Ok(Err(error)) => {
                 let told = match error.number("code") {
                     Some(RpcError::METHOD_NOT_FOUND) => Told::error(RpcError::method_not_found()),
@@ -248,7 +259,7 @@ impl Asked {
                 let _ =
                     self.reader().load_from(route, &session, List::Tools, Want::Listening).await;
             }
-            if let Ok(credential) = route.credential(Some(caller)) {
+            if let Ok(credential) = route.credential(Some(caller), route.deadline()).await {
                 session.watch_lists(credential.as_ref()).await;
             }
         };
@@ -258,7 +269,11 @@ impl Asked {
         let (interests, mut in_use) = (interests.0.lock().clone(), Vec::new());
         for interest in interests {
             let session = self.session_at(&interest.route);
-            let Ok(credential) = interest.route.credential(Some(caller)) else { continue };
+            let Ok(credential) =
+                interest.route.credential(Some(caller), interest.route.deadline()).await
+            else {
+                continue;
+            };
             if let Ok(Ok(held)) =
                 session.subscribe(&interest.topic, credential.as_ref(), &self.capabilities).await
             {

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use http::StatusCode;
+use perpro_broker::Failure;
 use perpro_core::{Id, RefusalCode, clip};
 use perpro_evidence::{Keyed, Record, Unrecorded};
 use perpro_identity::{Cause, Rejection};
@@ -26,14 +27,19 @@ pub(crate) enum Stop {
 
 pub(crate) enum Told {
     Error(StatusCode, RpcError),
-    Code(RefusalCode, String),
+    /// With a sentence for the model, and what else the refusal's `_meta` says.
+    Code(RefusalCode, String, Object),
 }
 
 pub(crate) struct Refusal {
     told: Told,
     cause: &'static str,
     detail: Option<String>,
+    hop: Option<u32>,
+    error: Option<String>,
     rule: Option<String>,
+    /// For one that has no target.
+    upstream: Option<String>,
     target: Option<Target>,
     arguments: Option<Keyed>,
 }
@@ -78,21 +84,38 @@ impl Told {
                 RefusalCode::OutcomeUnknown,
                 "The call was sent but no answer came, so it may or may not have taken effect. Check before you repeat it.",
             ),
-            Reach::Unauthorized => (
-                RefusalCode::CredentialUnavailable,
-                "The server did not accept the gateway's credential, so the call did not run. Retrying will not help; tell the user.",
-            ),
+            Reach::Unauthorized => return Self::no_credential(false),
             Reach::NotRun | Reach::SessionLost => (
                 RefusalCode::UpstreamUnavailable,
                 "The server is unavailable, so the call did not run. You may retry later.",
             ),
         };
-        Self::Code(code, sentence.into())
+        Self::plain(code, sentence)
+    }
+
+    pub(crate) fn plain(code: RefusalCode, sentence: impl Into<String>) -> Self {
+        Self::Code(code, sentence.into(), Object::new())
+    }
+
+    pub(crate) fn no_credential(retryable: bool) -> Self {
+        let advice = if retryable {
+            "You may retry later."
+        } else {
+            "Retrying will not help; tell the user."
+        };
+        let sentence = format!(
+            "There is no credential that the server accepts, so the call did not run. {advice}"
+        );
+        Self::Code(
+            RefusalCode::CredentialUnavailable,
+            sentence,
+            Object::new().with("retryable", retryable.to_string()),
+        )
     }
 
     pub(crate) fn code(&self) -> Option<RefusalCode> {
         match self {
-            Self::Code(code, _) => Some(*code),
+            Self::Code(code, ..) => Some(*code),
             Self::Error(..) => None,
         }
     }
@@ -100,7 +123,17 @@ impl Told {
 
 impl Refusal {
     pub(crate) fn new(told: Told, cause: &'static str) -> Box<Self> {
-        Box::new(Self { told, cause, detail: None, rule: None, target: None, arguments: None })
+        Box::new(Self {
+            told,
+            cause,
+            detail: None,
+            hop: None,
+            error: None,
+            rule: None,
+            upstream: None,
+            target: None,
+            arguments: None,
+        })
     }
 
     /// For a request that breaks the protocol. Both audiences may know how.
@@ -115,6 +148,17 @@ impl Refusal {
 
     pub(crate) fn fault(fault: &Fault) -> Box<Self> {
         Self::new(Told::fault(fault), fault.cause).because(fault)
+    }
+
+    pub(crate) fn no_credential(
+        Failure { cause, hop, error, detail, retryable, .. }: Failure,
+    ) -> Box<Self> {
+        Box::new(Self {
+            hop,
+            error,
+            detail: Some(detail),
+            ..*Self::new(Told::no_credential(retryable), cause.as_str())
+        })
     }
 
     /// For a credential that was good when its request began.
@@ -157,6 +201,11 @@ impl Refusal {
         self
     }
 
+    pub(crate) fn at(mut self: Box<Self>, upstream: &str) -> Box<Self> {
+        self.upstream = Some(upstream.to_owned());
+        self
+    }
+
     pub(crate) fn with_arguments(mut self: Box<Self>, digest: Option<Keyed>) -> Box<Self> {
         self.arguments = digest;
         self
@@ -185,14 +234,18 @@ pub(crate) fn about<'a>(target: &'a Target, record: Record<'a>) -> Record<'a> {
 
 impl Asked {
     pub(crate) async fn record_refusal(&self, refusal: &Refusal) -> Result<Id, Unrecorded> {
-        let Refusal { told, cause, detail, rule, target, arguments } = refusal;
+        let Refusal { told, cause, detail, hop, error, rule, upstream, target, arguments } =
+            refusal;
         tracing::debug!(subject = ?self.identity().subject.as_str(), cause, "refused a request");
         let record = Record {
             verdict: Some(perpro_evidence::Verdict::Deny),
             code: told.code(),
             cause: Some(cause),
             detail: detail.as_deref().map(|detail| clip(detail, RECORDED)),
+            hop: *hop,
+            error: error.as_deref(),
             rule: rule.as_deref(),
+            upstream: upstream.as_deref(),
             arguments: *arguments,
             ..self.record()
         };
@@ -213,8 +266,8 @@ impl Asked {
             Stop::Unrecorded => Err(Unrecorded),
         };
         let (status, reply) = match settled {
-            Ok((call, Told::Code(code, sentence))) => {
-                (StatusCode::OK, self.refused(call, code, sentence))
+            Ok((call, Told::Code(code, sentence, more))) => {
+                (StatusCode::OK, self.refused(call, code, sentence, more))
             }
             // To an older client, 404 means that its session is gone.
             Ok((_, Told::Error(StatusCode::NOT_FOUND, error))) if self.era() == Era::Old => {
@@ -232,9 +285,12 @@ impl Asked {
         Final::new(status, Some(self.id.clone()), reply)
     }
 
-    fn refused(&self, call: Id, code: RefusalCode, sentence: String) -> Reply {
-        let facts = Object::new()
-            .with(meta::REFUSAL, serde_json::json!({ "code": code, "call": call }).to_string());
+    fn refused(&self, call: Id, code: RefusalCode, sentence: String, more: Object) -> Reply {
+        let named = Object::new()
+            .with("code", serde_json::json!(code).to_string())
+            .with("call", quote(&call.to_string()));
+        let facts =
+            Object::new().with(meta::REFUSAL, named.into_iter().chain(more).collect::<Object>());
         if self.method != Some(Method::CallTool) {
             return Err(RpcError::new(RpcError::REFUSED, sentence).with_data(facts).into());
         }

@@ -1,18 +1,21 @@
-use std::path::PathBuf;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use foldhash::HashSet;
-use perpro_broker::{Assertions, Signer, Source};
-use perpro_core::{Digest, Secret};
+use foldhash::fast::FixedState;
+use perpro_broker::{Broker, Failure};
+use perpro_core::{Credential, Digest, Posture};
 use perpro_http::Client;
 use perpro_identity::Caller;
 use perpro_policy::Patterns;
-use perpro_upstream::{Fault, Reach, Upstream};
+use perpro_upstream::{Fault, Upstream};
 use perpro_wire::{Capabilities, Era};
+use tokio::time::Instant;
 
+use crate::Sources;
 use crate::catalog::Slots;
-use crate::config::{Credential, UpstreamConfig, UpstreamOutline, read_secret};
+use crate::config::{UpstreamConfig, UpstreamOutline};
 use crate::hub::Hub;
 
 pub(crate) type UpstreamSession = Arc<perpro_upstream::Session<Slots>>;
@@ -22,13 +25,13 @@ pub(crate) struct Route {
     pub(crate) index: usize,
     pub(crate) outline: UpstreamOutline,
     pub(crate) upstream: Upstream<Slots>,
-    pub(crate) source: Source,
+    pub(crate) sources: Sources,
     pub(crate) record: Vec<String>,
     pub(crate) skip_schema: Patterns,
     /// The digests of the definitions that an operator accepted. It only grows.
     pub(crate) accepted: ArcSwap<HashSet<Digest>>,
+    broker: Arc<Broker>,
     own_catalogs: bool,
-    secret_file: Option<PathBuf>,
 }
 
 impl Route {
@@ -36,31 +39,23 @@ impl Route {
         index: usize,
         config: UpstreamConfig,
         client: &Client,
-        signer: &Arc<Signer>,
+        broker: &Arc<Broker>,
         hub: &Arc<Hub>,
     ) -> Self {
-        let UpstreamConfig { outline, settings, credential, record, skip_schema, own_catalogs } =
+        let UpstreamConfig { outline, settings, sources, record, skip_schema, own_catalogs } =
             config;
-        let (source, secret_file) = match credential {
-            Credential::None => (Source::None, None),
-            Credential::Shared(secret, file) => {
-                (Source::Shared(ArcSwap::from_pointee(secret)), file)
-            }
-            Credential::Assertion { audience } => {
-                (Source::Assertion(Assertions::new(signer.clone(), audience)), None)
-            }
-        };
-        let upstream = Upstream::new(settings, client.clone(), hub.ear(index));
+        let (upstream, broker) =
+            (Upstream::new(settings, client.clone(), hub.ear(index)), broker.clone());
         Self {
             index,
             outline,
             upstream,
-            source,
+            sources,
             record,
             skip_schema,
             accepted: ArcSwap::default(),
+            broker,
             own_catalogs,
-            secret_file,
         }
     }
 
@@ -72,10 +67,39 @@ impl Route {
         self.upstream.settings().command().is_some()
     }
 
-    pub(crate) fn credential(&self, caller: Option<&Caller>) -> Result<Option<Secret>, Fault> {
-        self.source
-            .obtain(caller)
-            .map_err(|error| Fault::new(Reach::Unauthorized, "no_credential", error))
+    /// For something that starts now.
+    pub(crate) fn deadline(&self) -> Instant {
+        Instant::now() + self.upstream.settings().timeout
+    }
+
+    pub(crate) fn has_hops(&self) -> bool {
+        self.sources.iter().any(|(_, source)| source.has_hops())
+    }
+
+    pub(crate) fn posture(&self, caller: Option<&Caller>) -> Posture {
+        self.sources.choose(caller).map_or(Posture::None, |(_, posture)| posture)
+    }
+
+    pub(crate) async fn credential(
+        &self,
+        caller: Option<&Caller>,
+        deadline: Instant,
+    ) -> Result<Option<Credential>, Failure> {
+        self.broker.obtain(self.sources.choose(caller)?.0, caller, deadline).await
+    }
+
+    /// Forgets a credential that the upstream rejected. Says whether the next call gets another.
+    pub(crate) fn learn(
+        &self,
+        fault: &Fault,
+        caller: Option<&Caller>,
+        credential: Option<&Credential>,
+    ) -> bool {
+        let rejected = credential
+            .filter(|_| fault.cause == Fault::REJECTED)
+            .zip(self.sources.choose(caller).ok());
+        rejected
+            .is_some_and(|(credential, (source, _))| self.broker.evict(source, caller, credential))
     }
 
     pub(crate) fn session(
@@ -84,7 +108,20 @@ impl Route {
         capabilities: &Capabilities,
         era: Era,
     ) -> UpstreamSession {
-        self.upstream.session(caller.owner(), caller.identity(), capabilities.abilities(), era)
+        // A process keeps the credential that it was started with, and a catalog goes by scopes.
+        let variant =
+            match (self.sources.iter().any(|(_, source)| source.needs_caller()), self.is_stdio()) {
+                (false, _) => 0,
+                (true, true) => FixedState::default().hash_one(caller.fingerprint()),
+                (true, false) => FixedState::default().hash_one(&caller.identity().scopes),
+            };
+        self.upstream.session(
+            caller.owner(),
+            caller.identity(),
+            variant,
+            capabilities.abilities(),
+            era,
+        )
     }
 
     /// Whether the gateway's own session shows what every caller would see.
@@ -103,13 +140,8 @@ impl Route {
 
     pub(crate) fn tidy(&self) {
         self.upstream.reap();
-        // While the file is being replaced it may be missing, and the secret that we have stays.
-        if let (Source::Shared(current), Some(Ok(secret))) =
-            (&self.source, self.secret_file.as_deref().map(read_secret))
-            && Secret::expose(&current.load()) != secret.expose()
-        {
+        if self.sources.iter().filter(|(_, source)| source.refresh()).count() > 0 {
             tracing::info!(upstream = self.name(), "its shared secret changed");
-            current.store(Arc::new(secret));
         }
     }
 }

@@ -47,6 +47,11 @@ impl Address {
         self.uri.clone()
     }
 
+    /// The whole of it, which may hold a secret.
+    pub fn expose(&self) -> &str {
+        self.url.as_str()
+    }
+
     pub fn path(&self) -> &str {
         self.url.path()
     }

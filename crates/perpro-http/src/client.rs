@@ -103,20 +103,28 @@ impl Client {
     pub async fn fetch<T: DeserializeOwned>(
         &self,
         address: &Address,
-        mut request: Request<Full<Bytes>>,
+        request: Request<Full<Bytes>>,
     ) -> Result<T, FetchError> {
+        let response = tokio::time::timeout(FETCH_TIMEOUT, self.exchange(address, request))
+            .await
+            .unwrap_or(Err(FetchError::Timeout))?;
+        if !response.status().is_success() {
+            return Err(FetchError::Status(response.status()));
+        }
+        // The parser's own message would quote the answer, which may hold a token.
+        serde_json::from_slice(response.body()).map_err(|_| FetchError::Nonsense)
+    }
+
+    /// Sends `request` to `address` and reads a small answer, whatever its status.
+    pub async fn exchange(
+        &self,
+        address: &Address,
+        mut request: Request<Full<Bytes>>,
+    ) -> Result<Response<Bytes>, FetchError> {
         *request.uri_mut() = address.uri();
-        request.headers_mut().insert(ACCEPT, HeaderValue::from_static("application/json"));
-        let fetch = async {
-            let response = self.send(request).await?;
-            if !response.status().is_success() {
-                return Err(FetchError::Status(response.status()));
-            }
-            let body = read_body(response.into_body(), LARGEST_DOCUMENT).await?;
-            // The parser's own message would quote the answer, which may hold a token.
-            serde_json::from_slice(&body).map_err(|_| FetchError::Nonsense)
-        };
-        tokio::time::timeout(FETCH_TIMEOUT, fetch).await.unwrap_or(Err(FetchError::Timeout))
+        request.headers_mut().entry(ACCEPT).or_insert(HeaderValue::from_static("application/json"));
+        let (head, body) = self.send(request).await?.into_parts();
+        Ok(Response::from_parts(head, read_body(body, LARGEST_DOCUMENT).await?))
     }
 }
 

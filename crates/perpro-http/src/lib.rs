@@ -3,7 +3,9 @@
 mod address;
 mod body;
 mod client;
+mod form;
 
 pub use address::{Address, AddressError, is_loopback};
 pub use body::{BodyError, read_body};
 pub use client::{Client, FetchError, SendError};
+pub use form::{authorize, authorize_client, form, post};

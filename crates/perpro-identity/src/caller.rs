@@ -13,6 +13,7 @@ pub struct Caller(Arc<Verified>);
 struct Verified {
     identity: Identity,
     owner: Owner,
+    fingerprint: Digest,
     credential: String,
     expires: Timestamp,
     proof: Proof,
@@ -20,7 +21,7 @@ struct Verified {
 
 /// Why the credential was believed, and so what to look at to keep believing it.
 pub(crate) enum Proof {
-    Signature { issuer: Arc<Issuer>, key: Digest },
+    Signature { token: Secret, issuer: Arc<Issuer>, key: Digest },
     Introspection { token: Secret, until: Timestamp },
     Minted,
 }
@@ -28,11 +29,16 @@ pub(crate) enum Proof {
 impl Caller {
     pub(crate) fn new(
         identity: Identity,
+        hash: Digest,
         credential: String,
         expires: Timestamp,
         proof: Proof,
     ) -> Self {
-        Self(Arc::new(Verified { owner: identity.owner(), identity, credential, expires, proof }))
+        let owner = identity.owner();
+        let parts = [hash.as_bytes().as_slice(), owner.as_bytes()].into_iter();
+        let fingerprint =
+            Digest::of_parts(parts.chain(identity.scopes.iter().map(String::as_bytes)));
+        Self(Arc::new(Verified { identity, owner, fingerprint, credential, expires, proof }))
     }
 
     pub fn identity(&self) -> &Identity {
@@ -41,6 +47,19 @@ impl Caller {
 
     pub fn owner(&self) -> Owner {
         self.0.owner
+    }
+
+    /// Of the token, the owner and the scopes: all that a credential is obtained from.
+    pub fn fingerprint(&self) -> Digest {
+        self.0.fingerprint
+    }
+
+    /// Their token from their issuer. It goes to token services and nowhere else.
+    pub fn issuers_token(&self) -> Option<&Secret> {
+        match self.proof() {
+            Proof::Signature { token, .. } | Proof::Introspection { token, .. } => Some(token),
+            Proof::Minted => None,
+        }
     }
 
     /// Names the credential without revealing it.

@@ -2,10 +2,6 @@
 
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderValue, Request};
 use perpro_core::Secret;
 use perpro_http::Address;
 use serde_json::Value;
@@ -90,17 +86,9 @@ impl Issuer {
         });
         let endpoint = endpoint.await?;
 
-        let escape =
-            |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
-        let pair = format!("{}:{}", escape(&how.client_id), escape(how.client_secret.expose()));
-        let mut basic = HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(pair)))
-            .map_err(|error| error.to_string())?;
-        basic.set_sensitive(true);
-        let request = Request::post("/")
-            .header(AUTHORIZATION, basic)
-            .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
-            .body(format!("token={}&token_type_hint=access_token", escape(token)).into())
-            .map_err(|error| error.to_string())?;
+        let mut request =
+            perpro_http::form(&[("token", Some(token)), ("token_type_hint", Some("access_token"))]);
+        perpro_http::authorize_client(&mut request, &how.client_id, &how.client_secret);
         let answer: Box<RawValue> =
             self.client.fetch(endpoint, request).await.map_err(|e| e.to_string())?;
         Claims::parse(answer.get().to_owned())

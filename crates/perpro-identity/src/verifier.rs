@@ -45,7 +45,7 @@ impl Verifier {
         }
         let proven = Cache::builder()
             .max_capacity(REMEMBERED_BYTES)
-            .weigher(|_, caller: &Caller| 512 + 2 * caller.identity().claims.len() as u32)
+            .weigher(|_, caller: &Caller| 1024 + 3 * caller.identity().claims.len() as u32)
             .time_to_live(Duration::from_secs(3600))
             .build_with_hasher(RandomState::default());
         Self { issuers, minted, workspaces, limits, proven }
@@ -125,7 +125,7 @@ impl Verifier {
         }
         match (&self.minted, caller.proof()) {
             (Some(minted), Proof::Minted) => minted.check(caller.credential()),
-            (_, Proof::Signature { issuer, key }) if !issuer.still_has(key) => {
+            (_, Proof::Signature { issuer, key, .. }) if !issuer.still_has(key) => {
                 Err(Cause::UnknownKey.into())
             }
             _ => Ok(()),
@@ -142,7 +142,11 @@ impl Verifier {
                 let (algorithm, claims) = (jwt.algorithm()?, jwt.claims()?);
                 let issuer = self.issuer_of(claims.text("iss")).ok_or(Cause::WrongIssuer)?;
                 let key = jwt.prove(algorithm, &claims, issuer).await?;
-                (issuer, claims, Proof::Signature { issuer: issuer.clone(), key })
+                (
+                    issuer,
+                    claims,
+                    Proof::Signature { token: Secret::new(token), issuer: issuer.clone(), key },
+                )
             }
             None => {
                 // The longest prefix decides: the token goes to one issuer and no other.
@@ -164,7 +168,7 @@ impl Verifier {
             (None, _) => return Err(genuine(Cause::Claim.because("`exp`: it is missing"))),
         };
         let identity = claims.identify(&issuer.settings, self.limits.actors).map_err(genuine)?;
-        Ok(Caller::new(identity, credential, expires, proof))
+        Ok(Caller::new(identity, hash, credential, expires, proof))
     }
 
     fn issuer_of(&self, iss: Option<&str>) -> Option<&Arc<Issuer>> {
@@ -180,7 +184,7 @@ impl Verifier {
         if token.revoked {
             return Err(Rejection::from(Cause::Revoked).of(&token.id));
         }
-        Ok(Caller::new(token.identity, token.id, token.expires, Proof::Minted))
+        Ok(Caller::new(token.identity, hash, token.id, token.expires, Proof::Minted))
     }
 }
 

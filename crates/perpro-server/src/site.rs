@@ -21,6 +21,7 @@ pub(crate) struct Site {
     guard: Guard,
     challenge: HeaderValue,
     metadata: Bytes,
+    discovery: Bytes,
 }
 
 impl Site {
@@ -43,7 +44,15 @@ impl Site {
         {
             members.insert("authorization_servers".into(), servers.into());
         }
+        let discovery = serde_json::json!({
+            "issuer": public,
+            "jwks_uri": format!("{public}/.well-known/jwks.json"),
+            "response_types_supported": ["id_token"],
+            "subject_types_supported": ["public"],
+            "id_token_signing_alg_values_supported": ["ES256"],
+        });
         Ok(Self {
+            discovery: discovery.to_string().into(),
             router,
             guard: Guard::new(listener),
             challenge,
@@ -67,6 +76,7 @@ impl Site {
         };
         let document = match route {
             Route::ResourceMetadata => self.metadata.clone(),
+            Route::Discovery => self.discovery.clone(),
             Route::KeySet => self.gateway.key_set().to_owned().into(),
             Route::Mcp => {
                 let response = match self.gateway.authenticate(bearer::token(&head), &source).await

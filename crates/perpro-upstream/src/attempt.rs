@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::StreamExt;
 use http::StatusCode;
-use perpro_core::Secret;
+use perpro_core::Credential;
 use perpro_wire::{Abilities, Era, Message, Method, Notification, Object, notice};
 
 use crate::http::Answers;
@@ -34,7 +34,7 @@ impl Attempt {
         router: &Arc<Router>,
         era: Era,
         outgoing: &Outgoing,
-        credential: Option<&Secret>,
+        credential: Option<&Credential>,
     ) -> Result<Self, Fault> {
         let id = next_id();
         let asked = era == Era::Old && outgoing.method.takes_input();
@@ -49,11 +49,8 @@ impl Attempt {
         let message = outgoing.message(id, era);
         match &router.wire {
             Wire::Http(connection) => {
-                attempt.answers = Some(connection.request(
-                    &message,
-                    stateless.then_some(outgoing),
-                    credential,
-                )?);
+                attempt.answers =
+                    Some(connection.request(&message, stateless.then_some(outgoing), credential));
             }
             Wire::Stdio(stdin) => stdin.send(message.encode_line()).await.map_err(|_| gone())?,
         }

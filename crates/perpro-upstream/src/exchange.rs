@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use http::StatusCode;
-use perpro_core::Secret;
+use perpro_core::Credential;
 use perpro_wire::{Abilities, Era, Message, Method, RpcError};
 use tokio::task::JoinHandle;
 
@@ -14,7 +14,7 @@ use crate::{Event, Fault, Outgoing, Reach, Response, Session, roots};
 pub struct Exchange<A> {
     session: Arc<Session<A>>,
     outgoing: Outgoing,
-    credential: Option<Secret>,
+    credential: Option<Credential>,
     sent: Option<(Attempt, Arc<Link>)>,
     repeated: bool,
     /// Ends when the server has the roots that the request waits for.
@@ -27,7 +27,7 @@ impl<A: Send + Sync + 'static> Exchange<A> {
     pub(crate) fn new(
         session: Arc<Session<A>>,
         outgoing: Outgoing,
-        credential: Option<Secret>,
+        credential: Option<Credential>,
     ) -> Self {
         Self { session, outgoing, credential, sent: None, repeated: false, roots: None, task: None }
     }
@@ -37,8 +37,12 @@ impl<A: Send + Sync + 'static> Exchange<A> {
         self.sent.is_some() || self.task.is_some()
     }
 
+    pub fn credential(&self) -> Option<&Credential> {
+        self.credential.as_ref()
+    }
+
     /// For what is still to be sent, such as the answer to a question.
-    pub fn renew(&mut self, credential: Option<Secret>) {
+    pub fn renew(&mut self, credential: Option<Credential>) {
         if let Some((_, link)) = &self.sent {
             link.takes(credential.as_ref(), Abilities::NONE);
         }

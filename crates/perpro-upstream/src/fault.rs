@@ -22,6 +22,9 @@ pub struct Fault {
 }
 
 impl Fault {
+    /// The cause when another credential might be taken.
+    pub const REJECTED: &str = "credential_rejected";
+
     pub fn new(reach: Reach, cause: &'static str, detail: impl fmt::Display) -> Self {
         Self { reach, cause, detail: detail.to_string() }
     }

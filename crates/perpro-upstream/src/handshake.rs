@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderValue;
-use perpro_core::Secret;
+use perpro_core::Credential;
 use perpro_wire::{
     Abilities, Capabilities, Era, Message, Method, Notification, Object, RpcError, Version,
     elements, meta, notice, quote, text,
@@ -44,7 +44,7 @@ impl Server {
 
 pub(crate) struct Handshake<'a> {
     pub(crate) router: &'a Arc<Router>,
-    pub(crate) credential: Option<&'a Secret>,
+    pub(crate) credential: Option<&'a Credential>,
     pub(crate) capabilities: &'a Capabilities,
 }
 

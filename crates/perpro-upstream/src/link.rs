@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::HeaderValue;
-use perpro_core::{Id, Secret};
+use perpro_core::{Credential, Id};
 use perpro_http::Client;
 use perpro_wire::{Abilities, Capabilities, Era, Level, Method, Object, Version};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, mpsc, oneshot};
@@ -30,7 +30,7 @@ pub(crate) struct Opening {
     pub(crate) notices: Arc<dyn Notices>,
     pub(crate) holder: Holder,
     pub(crate) home: String,
-    pub(crate) credential: Option<Secret>,
+    pub(crate) credential: Option<Credential>,
     pub(crate) capabilities: Capabilities,
 }
 
@@ -42,7 +42,7 @@ pub(crate) struct Link {
     pub(crate) opened: Instant,
     pub(crate) subscriptions: Arc<Subscriptions>,
     /// A child cannot be given another.
-    started_with: Option<Secret>,
+    started_with: Option<Credential>,
     /// The most talkative level that an old server has been set to.
     level: Mutex<Option<Level>>,
     _life: Life,
@@ -154,14 +154,14 @@ impl Link {
     }
 
     /// Whether a request can go this way. If so, its credential is the link's from now on.
-    pub(crate) fn takes(&self, credential: Option<&Secret>, abilities: Abilities) -> bool {
+    pub(crate) fn takes(&self, credential: Option<&Credential>, abilities: Abilities) -> bool {
         let suits = match &self.router.wire {
             Wire::Http(connection) => {
                 connection.renew(credential);
                 true
             }
             Wire::Stdio(_) => {
-                self.started_with.as_ref().map(Secret::expose) == credential.map(Secret::expose)
+                self.started_with.as_ref() == credential
                     && (self.server.era == Era::New || self.abilities.covers(abilities))
             }
         };
@@ -171,13 +171,13 @@ impl Link {
     pub(crate) async fn send(
         &self,
         outgoing: &Outgoing,
-        credential: Option<&Secret>,
+        credential: Option<&Credential>,
     ) -> Result<Attempt, Fault> {
         Attempt::send(&self.router, self.server.era, outgoing, credential).await
     }
 
     /// An old server has one level for the whole session, so each caller's own is applied later.
-    pub(crate) async fn lower_level(&self, wanted: Level, credential: Option<&Secret>) {
+    pub(crate) async fn lower_level(&self, wanted: Level, credential: Option<&Credential>) {
         if self.server.era == Era::New || !self.server.offers("logging") {
             return;
         }

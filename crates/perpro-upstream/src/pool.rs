@@ -17,7 +17,7 @@ const MOST_SESSIONS: usize = 50_000;
 /// Longer than a child takes to be stopped.
 const PLACE_WAIT: Duration = Duration::from_secs(3);
 
-type Key = (Holder, Abilities, Era);
+type Key = (Holder, u64, Abilities, Era);
 
 pub(crate) struct Common<A> {
     pub(crate) settings: Arc<Settings>,
@@ -54,11 +54,13 @@ impl<A: Default + Send + Sync + 'static> Upstream<A> {
         &self.0.settings
     }
 
-    /// The session that this owner's requests go through. Getting it starts nothing.
+    /// The session that this owner's requests go through. Getting it starts nothing. `variant`
+    /// tells apart credentials of theirs that must not share one.
     pub fn session(
         &self,
         owner: Owner,
         identity: &Identity,
+        variant: u64,
         abilities: Abilities,
         client: Era,
     ) -> Arc<Session<A>> {
@@ -79,13 +81,13 @@ impl<A: Default + Send + Sync + 'static> Upstream<A> {
         // One process serves all of an owner's clients.
         let (abilities, era) =
             if stdio { (Abilities::NONE, Era::New) } else { (abilities, client) };
-        let session = self.get((Holder::Owner(owner), abilities, era), home);
+        let session = self.get((Holder::Owner(owner), variant, abilities, era), home);
         session.for_old_client.store(client == Era::Old, Ordering::Relaxed);
         session
     }
 
     pub fn gateway_session(&self) -> Arc<Session<A>> {
-        self.get((Holder::Gateway, Abilities::NONE, Era::New), || "gateway".into())
+        self.get((Holder::Gateway, 0, Abilities::NONE, Era::New), || "gateway".into())
     }
 
     fn get(&self, key: Key, home: impl FnOnce() -> String) -> Arc<Session<A>> {

@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
-use perpro_core::{Id, Printable, Secret};
+use perpro_core::{Credential, Id, Printable};
 use perpro_wire::{Abilities, Capabilities, Era, List, Message, Notification, Object};
 use tokio::sync::Mutex;
 
@@ -89,7 +89,7 @@ impl<A: Send + Sync + 'static> Session<A> {
     pub fn request(
         self: &Arc<Self>,
         outgoing: Outgoing,
-        credential: Option<Secret>,
+        credential: Option<Credential>,
     ) -> Exchange<A> {
         Exchange::new(self.clone(), outgoing, credential)
     }
@@ -107,14 +107,14 @@ impl<A: Send + Sync + 'static> Session<A> {
 
     pub async fn server(
         self: &Arc<Self>,
-        credential: Option<&Secret>,
+        credential: Option<&Credential>,
         capabilities: &Capabilities,
     ) -> Result<Server, Fault> {
         Ok(self.link(credential, capabilities).await?.server.clone())
     }
 
     /// Opens nothing.
-    pub async fn watch_lists(&self, credential: Option<&Secret>) {
+    pub async fn watch_lists(&self, credential: Option<&Credential>) {
         if let Some(link) =
             self.link.load_full().filter(|link| link.takes(credential, Abilities::NONE))
         {
@@ -126,7 +126,7 @@ impl<A: Send + Sync + 'static> Session<A> {
     pub async fn subscribe(
         self: &Arc<Self>,
         topic: &Topic,
-        credential: Option<&Secret>,
+        credential: Option<&Credential>,
         capabilities: &Capabilities,
     ) -> Result<Result<Arc<Subscription>, Object>, Fault> {
         self.personal_link(credential, capabilities).await?.subscriptions.add(topic).await
@@ -151,7 +151,7 @@ impl<A: Send + Sync + 'static> Session<A> {
     /// A link that one person's request may use.
     pub(crate) async fn personal_link(
         self: &Arc<Self>,
-        credential: Option<&Secret>,
+        credential: Option<&Credential>,
         capabilities: &Capabilities,
     ) -> Result<Arc<Link>, Fault> {
         let link = self.link(credential, capabilities).await?;
@@ -167,7 +167,7 @@ impl<A: Send + Sync + 'static> Session<A> {
 
     pub(crate) async fn link(
         self: &Arc<Self>,
-        credential: Option<&Secret>,
+        credential: Option<&Credential>,
         client: &Capabilities,
     ) -> Result<Arc<Link>, Fault> {
         let abilities = match self.holder {
@@ -194,7 +194,7 @@ impl<A: Send + Sync + 'static> Session<A> {
     async fn reopen(
         &self,
         failures: &mut Failures,
-        credential: Option<Secret>,
+        credential: Option<Credential>,
         client: &Capabilities,
         mut abilities: Abilities,
     ) -> Result<Arc<Link>, Fault> {

@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName};
-use perpro_core::Secret;
+use http::HeaderMap;
+use perpro_core::{Credential, Secret};
 use perpro_http::Address;
 
 pub struct Settings {
@@ -28,8 +28,6 @@ pub enum Transport {
 pub struct Endpoint {
     pub address: Address,
     pub headers: HeaderMap,
-    /// Without one, the credential is a bearer token.
-    pub credential_header: Option<HeaderName>,
 }
 
 pub struct Command {
@@ -38,7 +36,7 @@ pub struct Command {
     pub env: Vec<(String, Secret)>,
     pub cwd: PathBuf,
     pub home: Home,
-    pub credential_env: Option<String>,
+
     pub max_processes: usize,
     /// One process serves every owner.
     pub shared: bool,
@@ -72,6 +70,15 @@ impl Settings {
             Transport::Stdio(command) => Some(command),
             Transport::Http(_) => None,
         }
+    }
+
+    pub(crate) fn secrets_with<'a>(
+        &'a self,
+        credential: Option<&'a Credential>,
+    ) -> impl Iterator<Item = &'a Secret> {
+        self.secrets
+            .iter()
+            .chain(credential.into_iter().flat_map(|credential| credential.material.secrets()))
     }
 
     pub(crate) fn shares_process(&self) -> bool {

@@ -1,30 +1,48 @@
+use std::io::IsTerminal;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Args;
-use perpro_core::Posture;
-use perpro_gateway::Gateway;
+use perpro_broker::HopReport;
+use perpro_core::{Posture, Secret};
 use perpro_gateway::config::Config;
+use perpro_gateway::{Gateway, Inspection};
 use perpro_server::Server;
 use perpro_wire::Era;
 use serde::Serialize;
 
 use crate::{Common, output, verdict};
 
+/// A script may leave standard input open and never write to it.
+const TOKEN_WAIT: Duration = Duration::from_secs(10);
+
 #[derive(Args)]
+#[command(after_help = "Example:\n  perpro check --live < token.txt")]
 pub(crate) struct Check {
-    /// Also reach every issuer and upstream
+    /// Also reach every issuer and upstream; with a token on standard input, walk each chain
     #[arg(long)]
     live: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Line {
     kind: &'static str,
     name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     posture: Option<Posture>,
+    #[serde(flatten)]
+    hop: Option<Hop>,
     ok: bool,
     detail: String,
+}
+
+#[derive(Serialize)]
+struct Hop {
+    hop: usize,
+    audience: String,
+    scope: Option<String>,
+    lifetime_seconds: Option<u64>,
+    took_millis: u64,
 }
 
 impl Check {
@@ -38,8 +56,9 @@ impl Check {
         } else {
             let row = |line: &Line| {
                 let sees = match line.posture {
+                    Some(Posture::Delegated) => "delegated: each caller, on their issuer's word",
                     Some(Posture::Asserted) => "asserted: each caller, on the gateway's word",
-                    Some(Posture::Shared) => "shared: one account for everybody",
+                    Some(Posture::Shared) => "shared: one account for several people",
                     Some(Posture::None) => "none: no identity",
                     None => "",
                 };
@@ -56,43 +75,102 @@ impl Check {
     }
 }
 
-fn line(name: &str, posture: Option<Posture>, found: Result<String, String>) -> Line {
-    let kind = if posture.is_some() { "upstream" } else { "issuer" };
+fn line(kind: &'static str, name: &str, found: Result<String, String>) -> Line {
     Line {
         kind,
         name: name.to_owned(),
-        posture,
         ok: found.is_ok(),
         detail: found.unwrap_or_else(|why| why),
+        ..Line::default()
     }
 }
 
 fn offline(config: &Config) -> Vec<Line> {
-    let issuers = config.issuers.iter().map(|issuer| line(&issuer.name, None, Ok(String::new())));
-    let upstreams = config.upstreams.iter().map(|upstream| {
-        line(&upstream.outline.name, Some(upstream.credential.posture()), Ok(String::new()))
+    let issuers =
+        config.issuers.iter().map(|issuer| line("issuer", &issuer.name, Ok(String::new())));
+    let upstreams = config.upstreams.iter().flat_map(|upstream| {
+        upstream.sources.iter().map(|(issuers, source)| {
+            let whose = issuers.map(|issuers| format!("for callers of {}", issuers.join(", ")));
+            Line {
+                posture: Some(source.general_posture()),
+                ..line("upstream", &upstream.outline.name, Ok(whose.unwrap_or_default()))
+            }
+        })
     });
     issuers.chain(upstreams).collect()
 }
 
+async fn piped_token() -> Option<Secret> {
+    if std::io::stdin().is_terminal() {
+        return None;
+    }
+    let read = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()?.ok());
+    let text = tokio::time::timeout(TOKEN_WAIT, read).await.ok()?.ok()??;
+    let token = text.trim_start_matches('\u{feff}').split_whitespace().last()?;
+    Some(Secret::new(token))
+}
+
 async fn live(config: Config) -> anyhow::Result<Vec<Line>> {
+    let personal = config
+        .upstreams
+        .iter()
+        .flat_map(|upstream| upstream.sources.iter())
+        .any(|(_, source)| source.needs_caller());
+    let token = if personal { piped_token().await } else { None };
     let gateway = Gateway::start(config).await?;
-    let (issuers, upstreams) = tokio::join!(gateway.verifier().probe(), gateway.inspect(|_| true));
-    let issuers = issuers
-        .into_iter()
-        .map(|(name, keys)| line(name, None, keys.map(|keys| format!("{keys} signing keys"))));
-    let upstreams = upstreams.into_iter().map(|inspection| {
-        let found = inspection.found.map(|(era, tools)| {
-            let (reads, withheld) = (
-                tools.iter().filter(|tool| !tool.access.is_write()).count(),
-                tools.iter().filter(|tool| tool.withheld).count(),
-            );
-            let era = if era == Era::New { "2026-07-28" } else { "an older revision" };
-            format!("{era}; {} tools, {reads} read-only, {withheld} withheld", tools.len())
-        });
-        line(&inspection.upstream, Some(inspection.posture), found)
-    });
-    let lines = issuers.chain(upstreams).collect();
+    let issuers = gateway.verifier().probe().await.into_iter();
+    let mut lines: Vec<_> = issuers
+        .map(|(name, keys)| line("issuer", name, keys.map(|keys| format!("{keys} signing keys"))))
+        .collect();
+
+    let mut caller = None;
+    if let Some(token) = token {
+        match gateway.authenticate(Ok(token.expose()), "check").await {
+            Ok(verified) => lines.push(line(
+                "caller",
+                caller.insert(verified).identity().subject.as_str(),
+                Ok(String::new()),
+            )),
+            Err(rejection) => lines.push(line(
+                "caller",
+                "",
+                Err(format!("the token is refused: {}", rejection.cause.as_str())),
+            )),
+        }
+    }
+    lines.extend(gateway.inspect(caller.as_ref(), |_| true).await.into_iter().flat_map(describe));
     gateway.close().await;
     Ok(lines)
+}
+
+fn describe(Inspection { upstream, posture, needs_caller, hops, found }: Inspection) -> Vec<Line> {
+    let hop = |(hop, HopReport { kind, audience, scope, lifetime, took }): (usize, HopReport)| {
+        let (lifetime_seconds, took_millis) =
+            (lifetime.map(|time| time.as_secs()), took.as_millis() as u64);
+        let lasts = lifetime_seconds
+            .map_or("no lifetime, so it is not kept".into(), |seconds| format!("lasts {seconds}s"));
+        let detail = format!(
+            "{hop} {kind}: audience {audience}, scope {}, {lasts}, took {took_millis}ms",
+            scope.as_deref().unwrap_or("not stated")
+        );
+        Line {
+            hop: Some(Hop { hop, audience, scope, lifetime_seconds, took_millis }),
+            ..line("hop", &upstream, Ok(detail))
+        }
+    };
+    let found = match found {
+        Ok((era, tools)) => {
+            let reads = tools.iter().filter(|tool| !tool.access.is_write()).count();
+            let withheld = tools.iter().filter(|tool| tool.withheld).count();
+            let era = if era == Era::New { "2026-07-28" } else { "an older revision" };
+            Ok(format!("{era}; {} tools, {reads} read-only, {withheld} withheld", tools.len()))
+        }
+        Err(_) if needs_caller => Ok("not tried: give a caller's token on standard input".into()),
+        Err(why) => Err(why),
+    };
+    (1..)
+        .zip(hops)
+        .map(hop)
+        .chain([Line { posture, ..line("upstream", &upstream, found) }])
+        .collect()
 }

@@ -153,9 +153,16 @@ async fn inspect(
     wanted: impl Fn(&str) -> bool,
 ) -> anyhow::Result<(Vec<Inspection>, bool)> {
     let gateway = Gateway::start(common.load()?).await?;
-    let inspections = gateway.inspect(wanted).await;
+    let inspections = gateway.inspect(None, wanted).await;
     gateway.close().await;
-    let reached = inspections.iter().all(|inspection| inspection.found.is_ok());
+    for inspection in inspections.iter().filter(|inspection| inspection.needs_caller) {
+        output::remark(format_args!(
+            "{} was not asked: it lists its tools only for a caller.",
+            inspection.upstream
+        ));
+    }
+    let reached =
+        inspections.iter().all(|inspection| inspection.found.is_ok() || inspection.needs_caller);
     Ok((inspections, reached))
 }
 

@@ -137,7 +137,13 @@ impl Entry {
     }
 
     /// As a client of this era sees it at this endpoint.
-    pub(super) fn show(&self, route: &Route, endpoint: Endpoint, era: Era) -> Object {
+    pub(super) fn show(
+        &self,
+        route: &Route,
+        endpoint: Endpoint,
+        era: Era,
+        posture: Posture,
+    ) -> Object {
         let mut shown = Object::parse(&self.raw).unwrap_or_default();
         for (key, _) in MEMBERS {
             if shown.given(key).is_none() {
@@ -181,7 +187,7 @@ impl Entry {
         {
             shown.remove("outputSchema");
         }
-        if route.source.posture() == Posture::Shared {
+        if posture == Posture::Shared {
             let description =
                 format!("{}\n\n{SHARED_NOTE}", shown.text("description").unwrap_or_default());
             shown.set("description", quote(description.trim_start()));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use perpro_core::{Digest, Id, Printable, SEPARATOR, Secret};
+use perpro_core::{Credential, Digest, Id, Printable, SEPARATOR};
 use perpro_evidence::{Asker, Durability, Kind, Outcome, Record};
 use perpro_identity::Caller;
 use perpro_upstream::{Fault, Holder, Outgoing};
@@ -43,12 +43,30 @@ impl Fetch {
             call: Some(Id::generate()),
             method: Some(Method::List(self.list).as_str()),
             upstream: Some(self.route.name()),
-            posture: Some(self.route.source.posture()),
+            posture: Some(self.route.posture(self.caller.as_ref())),
             ..Record::default()
         };
         let log = &self.gateway.log;
         log.append(&record, Durability::System).await.map_err(|_| Unloaded::Unrecorded)?;
-        let result = self.read(before).await.map_err(Fault::before_call);
+        let caller = self.caller.as_ref();
+        let credential =
+            self.route.credential(caller, self.route.deadline()).await.map_err(|failure| {
+                let (cause, detail, error) = (
+                    Some(failure.cause.as_str()),
+                    Some(&*failure.detail),
+                    failure.error.as_deref(),
+                );
+                log.note(&Record {
+                    outcome: Some(Outcome::Failed),
+                    cause,
+                    detail,
+                    hop: failure.hop,
+                    error,
+                    ..record.clone()
+                });
+                Unloaded::Credential(failure)
+            })?;
+        let result = self.read(before, credential.clone()).await.map_err(Fault::before_call);
         match &result {
             Ok(loaded) => log.note(&Record {
                 outcome: Some(Outcome::Completed),
@@ -56,6 +74,7 @@ impl Fetch {
                 ..record
             }),
             Err(fault) => {
+                self.route.learn(fault, caller, credential.as_ref());
                 tracing::warn!(
                     upstream = self.route.name(),
                     "cannot list its {}: {}",
@@ -73,8 +92,11 @@ impl Fetch {
         result.map_err(Unloaded::Fault)
     }
 
-    async fn read(&self, before: Option<Digest>) -> Result<Loaded, Fault> {
-        let credential = self.route.credential(self.caller.as_ref())?;
+    async fn read(
+        &self,
+        before: Option<Digest>,
+        credential: Option<Credential>,
+    ) -> Result<Loaded, Fault> {
         let capabilities = match self.session.holder() {
             Holder::Gateway => Capabilities::of(Abilities::ALL),
             Holder::Owner(_) => self.capabilities.clone(),
@@ -117,7 +139,7 @@ impl Fetch {
 
     async fn pages(
         &self,
-        credential: Option<Secret>,
+        credential: Option<Credential>,
         capabilities: Capabilities,
         first_page: &mut Object,
     ) -> Result<Vec<Bytes>, Fault> {

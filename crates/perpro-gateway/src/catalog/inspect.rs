@@ -1,9 +1,11 @@
-//! The catalogs as an operator sees them: read as the gateway itself, and filtered by no rule.
+//! The catalogs as an operator sees them: filtered by no rule.
 
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use perpro_broker::HopReport;
 use perpro_core::{Access, Posture};
+use perpro_identity::Caller;
 use perpro_wire::{Capabilities, Era, List};
 use serde::Serialize;
 
@@ -12,7 +14,12 @@ use crate::Gateway;
 
 pub struct Inspection {
     pub upstream: String,
-    pub posture: Posture,
+    /// Absent if there is no credential to reach it with.
+    pub posture: Option<Posture>,
+    /// Whether it was left alone because it can be reached only for a caller.
+    pub needs_caller: bool,
+    /// Those that succeeded.
+    pub hops: Vec<HopReport>,
     pub found: Result<(Era, Vec<ToolSummary>), String>,
 }
 
@@ -27,16 +34,26 @@ pub struct ToolSummary {
 }
 
 impl Gateway {
-    pub async fn inspect(self: &Arc<Self>, wanted: impl Fn(&str) -> bool) -> Vec<Inspection> {
-        let reader = Reader {
-            gateway: self,
-            caller: None,
-            capabilities: &Capabilities::NONE,
-            era: Era::New,
-        };
+    /// With no caller, it reads as the gateway itself.
+    pub async fn inspect(
+        self: &Arc<Self>,
+        caller: Option<&Caller>,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Vec<Inspection> {
+        let reader =
+            Reader { gateway: self, caller, capabilities: &Capabilities::NONE, era: Era::New };
         let inspections =
             self.routes.iter().filter(|route| wanted(route.name())).map(async |route| {
-                let found = match reader.load(route, List::Tools, Want::SoleListing).await {
+                let chosen = route.sources.choose(caller);
+                let (hops, failure) = match &chosen {
+                    Ok((source, _)) => self.broker.trace(source, caller).await,
+                    Err(failure) => (Vec::new(), Some(failure.clone())),
+                };
+                let loaded = match failure {
+                    Some(failure) => Err(Unloaded::Credential(failure)),
+                    None => reader.load(route, List::Tools, Want::SoleListing).await,
+                };
+                let found = match loaded {
                     Ok(loaded) => {
                         let tools = loaded.catalog.entries.iter().map(|entry| ToolSummary {
                             tool: entry.target.full_name().to_owned(),
@@ -46,12 +63,13 @@ impl Gateway {
                         });
                         Ok((loaded.server.era, tools.collect()))
                     }
-                    Err(Unloaded::Fault(fault)) => Err(fault.detail),
-                    Err(Unloaded::Unrecorded) => Err(perpro_evidence::Unrecorded.to_string()),
+                    Err(why) => Err(why.to_string()),
                 };
                 Inspection {
                     upstream: route.name().to_owned(),
-                    posture: route.source.posture(),
+                    needs_caller: caller.is_none() && chosen.is_err(),
+                    posture: chosen.ok().map(|(_, posture)| posture),
+                    hops,
                     found,
                 }
             });

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use perpro_core::Digest;
+use perpro_core::{Digest, Posture};
 use perpro_policy::Standing;
 use perpro_wire::{Era, List, Object};
 
@@ -19,6 +19,7 @@ pub(super) struct ViewKey {
     standing: Digest,
     endpoint: Endpoint,
     era: Era,
+    posture: Posture,
     accepted: usize,
 }
 
@@ -51,9 +52,10 @@ impl Asked {
                     }
                     views.push(entries);
                 }
-                Err(Unloaded::Unrecorded) => return Err(Stop::Unrecorded),
-                Err(Unloaded::Fault(fault)) if direct => return Err(Refusal::fault(&fault).into()),
-                Err(Unloaded::Fault(_)) => {}
+                Err(why) if direct || matches!(why, Unloaded::Unrecorded) => {
+                    return Err(why.stop(|refusal| refusal.at(route.name())));
+                }
+                Err(_) => {}
             }
         }
 
@@ -74,7 +76,9 @@ impl Asked {
 
     fn view(&self, route: &Route, catalog: &Catalog, standing: &Standing<'_>) -> View {
         let (gateway, endpoint, era) = (&*self.gateway, self.visit.endpoint, self.era());
+        let posture = route.posture(Some(&self.visit.caller));
         let key = ViewKey {
+            posture,
             catalog: catalog.digest,
             standing: standing.key(),
             endpoint,
@@ -89,7 +93,7 @@ impl Asked {
                     && standing.sees(&entry.target)
                 {
                     view.push(b',');
-                    entry.show(route, endpoint, era).write(&mut view);
+                    entry.show(route, endpoint, era, posture).write(&mut view);
                 } else {
                     whole = false;
                 }

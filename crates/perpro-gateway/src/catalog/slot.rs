@@ -1,9 +1,11 @@
 //! When a catalog is read again, and who waits for that.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use perpro_broker::Failure;
 use perpro_identity::Caller;
 use perpro_upstream::{Edition, Fault, Holder, Server};
 use perpro_wire::{Capabilities, Era, List, Object};
@@ -13,6 +15,7 @@ use super::Catalog;
 use super::fetch::Fetch;
 use crate::Gateway;
 use crate::asked::Asked;
+use crate::refusal::{Refusal, Stop};
 use crate::route::{Route, UpstreamSession};
 
 /// Servers need not announce changes, so a catalog this old is read again at its next use.
@@ -28,6 +31,9 @@ const HTTP_PATIENCE: Duration = Duration::from_secs(3);
 const STDIO_PATIENCE: Duration = Duration::from_secs(15);
 /// The same, when there is an older copy to answer with.
 const STALE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Lets a chain that runs out of time be the one to say so.
+const TO_NAME_THE_HOP: Duration = Duration::from_millis(100);
 
 /// What a catalog is wanted for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,7 +69,28 @@ impl Loaded {
 #[derive(Clone)]
 pub(crate) enum Unloaded {
     Fault(Fault),
+    Credential(Failure),
     Unrecorded,
+}
+
+impl Unloaded {
+    pub(crate) fn stop(self, describe: impl FnOnce(Box<Refusal>) -> Box<Refusal>) -> Stop {
+        match self {
+            Self::Fault(fault) => describe(Refusal::fault(&fault)).into(),
+            Self::Credential(failure) => describe(Refusal::no_credential(failure)).into(),
+            Self::Unrecorded => Stop::Unrecorded,
+        }
+    }
+}
+
+impl fmt::Display for Unloaded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fault(fault) => fault.fmt(f),
+            Self::Credential(failure) => failure.fmt(f),
+            Self::Unrecorded => perpro_evidence::Unrecorded.fmt(f),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -140,6 +167,7 @@ impl Reader<'_> {
         list: List,
         want: Want,
     ) -> Result<Loaded, Unloaded> {
+        route.sources.choose(self.caller).map_err(Unloaded::Credential)?;
         let mut began = None;
         // A read that was under way may have missed the change that made the copy stale.
         for _ in 0..2 {
@@ -207,17 +235,19 @@ impl Reader<'_> {
             return None;
         }
         let pause = if want == Want::Listening { REFRESH_AFTER } else { AFTER_FAILURE };
-        let resting = slot
-            .failure
-            .as_ref()
-            .is_some_and(|(at, why)| matches!(why, Unloaded::Fault(_)) && now - *at < pause);
+        let resting = slot.failure.as_ref().is_some_and(|(at, why)| match why {
+            Unloaded::Fault(_) => now - *at < pause,
+            // The broker has pauses of its own.
+            Unloaded::Credential(_) => want == Want::Listening && now - *at < pause,
+            Unloaded::Unrecorded => false,
+        });
         let fresh = slot.reading.is_none() && !resting;
         if fresh {
             slot.reading = Some((now, self.start(route, session, list)));
             slot.looked_again = if curious { Some(now) } else { slot.looked_again };
         }
         let shared = if route.is_stdio() { STDIO_PATIENCE } else { HTTP_PATIENCE };
-        let timeout = route.upstream.settings().timeout;
+        let timeout = route.upstream.settings().timeout + TO_NAME_THE_HOP;
         let usable = slot.loaded.as_ref().is_some_and(|loaded| !loaded.is_superseded(edition));
         let patience = match want {
             Want::Call | Want::Introduction | Want::Listening if !outdated => return None,

@@ -3,8 +3,8 @@ use std::time::Duration;
 use perpro_core::{LOCAL, Name};
 use perpro_identity::{ClaimNames, Introspection, IssuerSettings, KeySource, Workspace};
 
-use super::field::{Field, suggest};
-use super::value::Data;
+use perpro_settings::Data;
+use perpro_settings::{Field, suggest};
 
 const KEYS: [&str; 11] = [
     "url",

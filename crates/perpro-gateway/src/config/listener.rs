@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use perpro_core::Secret;
 use url::Url;
 
-use super::field::Field;
+use perpro_settings::Field;
 
 const DEFAULT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8400);
 

@@ -1,26 +1,24 @@
 //! The configuration. docs/configuration.md describes every setting.
 
-mod field;
+mod credentials;
 mod issuers;
 mod listener;
 mod rules;
 mod source;
 mod upstreams;
-mod value;
 
-use std::fmt;
 use std::path::PathBuf;
 
 use etcetera::BaseStrategy;
-use perpro_core::{Access, LOCAL, Limits, Name, Printable, Qualified};
+use perpro_core::{Access, LOCAL, Limits, Name, Qualified};
 use perpro_identity::IssuerSettings;
 use perpro_policy::{Patterns, Policy};
+pub use perpro_settings::Problem;
+use perpro_settings::{Field, Notes, suggest};
 
-pub(crate) use field::read_secret;
-use field::{Field, Notes, suggest};
 pub use listener::{Listener, Tls};
 pub use source::Source;
-pub use upstreams::{Credential, UpstreamConfig};
+pub use upstreams::UpstreamConfig;
 
 const TOP_KEYS: [&str; 14] = [
     "listen",
@@ -38,26 +36,6 @@ const TOP_KEYS: [&str; 14] = [
     "views",
     "rules",
 ];
-
-#[derive(Debug)]
-pub struct Problem {
-    /// `file:line`, or a variable's name.
-    pub place: String,
-    pub cause: String,
-    pub remedy: String,
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}: {}\n  help: {}",
-            Printable(&self.place),
-            Printable(&self.cause),
-            Printable(&self.remedy)
-        )
-    }
-}
 
 #[derive(Debug, thiserror::Error)]
 #[error("the configuration cannot be used\n{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
@@ -239,9 +217,7 @@ impl Config {
             limits,
             issuers: issuers::read(&issuers, &outline.workspaces),
             upstreams: described
-                .filter_map(|((_, field), own)| {
-                    upstreams::read(field, own, &outline.state_dir, limits)
-                })
+                .filter_map(|((_, field), own)| upstreams::read(field, own, &outline, limits))
                 .collect(),
             views: section(root, "views").into_iter().filter_map(view).collect(),
             warnings: Vec::new(),

@@ -3,8 +3,8 @@ use std::collections::HashSet;
 use perpro_core::{Access, Digest, Name, Qualified, SEPARATOR};
 use perpro_policy::{Condition, Effect, Patterns, Policy, Rule, What, Who, uri};
 
-use super::field::{Field, suggest};
 use super::{UpstreamOutline, patterns};
+use perpro_settings::{Field, suggest};
 
 const CALLER_KEYS: [&str; 7] =
     ["subjects", "groups", "issuers", "actors", "clients", "scopes", "workspaces"];

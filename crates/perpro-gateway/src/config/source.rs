@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::value::{Document, Value};
 use super::{ConfigError, Problem, TOP_KEYS};
+use perpro_settings::{Document, Value};
 
 const DEFAULT_FILE: &str = "perpro.toml";
 const WHOLE: &str = "PERPRO_CONFIG_TOML";

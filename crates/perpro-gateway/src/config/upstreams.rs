@@ -1,13 +1,13 @@
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use perpro_core::{Limits, Posture, Secret};
+use perpro_core::{Limits, Secret};
 use perpro_policy::Patterns;
 use perpro_upstream::{Account, Command, Endpoint, Home, Settings, Transport};
 
-use super::UpstreamOutline;
-use super::field::Field;
+use super::{Outline, UpstreamOutline, credentials};
+use crate::sources::Sources;
+use perpro_settings::Field;
 
 const ANY_KEYS: [&str; 9] = [
     "credential",
@@ -29,7 +29,7 @@ const OWN_HEADERS: [&str; 6] =
 pub struct UpstreamConfig {
     pub outline: UpstreamOutline,
     pub settings: Settings,
-    pub credential: Credential,
+    pub sources: Sources,
     /// Arguments whose values go into the evidence.
     pub record: Vec<String>,
     pub skip_schema: Patterns,
@@ -43,25 +43,6 @@ impl UpstreamConfig {
         self.own_catalogs = true;
         if let Transport::Stdio(command) = &mut self.settings.transport {
             command.home = Home::Inherited;
-        }
-    }
-}
-
-pub enum Credential {
-    None,
-    /// With the file to watch for a new one.
-    Shared(Secret, Option<PathBuf>),
-    Assertion {
-        audience: String,
-    },
-}
-
-impl Credential {
-    pub fn posture(&self) -> Posture {
-        match self {
-            Self::None => Posture::None,
-            Self::Shared(..) => Posture::Shared,
-            Self::Assertion { .. } => Posture::Asserted,
         }
     }
 }
@@ -84,17 +65,15 @@ pub(super) fn outline(name: &str, field: &Field<'_>) -> UpstreamOutline {
 pub(super) fn read(
     field: &Field<'_>,
     outline: &UpstreamOutline,
-    state_dir: &Path,
+    all: &Outline,
     limits: Limits,
 ) -> Option<UpstreamConfig> {
-    let given =
-        field.need("credential", r#"add credential.from = "assertion", "shared" or "none""#);
     let mut secrets = Vec::new();
     let (transport, audience) = match (field.get("url"), field.get("command")) {
-        (Some(url), None) => endpoint(field, &url, given.as_ref(), &mut secrets).unzip(),
+        (Some(url), None) => endpoint(field, &url, &mut secrets).unzip(),
         (None, Some(words)) => {
-            let home = Home::Private(state_dir.join("homes").join(&outline.name));
-            (command(field, &words, given.as_ref(), home, &mut secrets), Some(outline.name.clone()))
+            let home = Home::Private(all.state_dir.join("homes").join(&outline.name));
+            (command(field, &words, home, &mut secrets), Some(outline.name.clone()))
         }
         _ => (
             field.reject(
@@ -104,8 +83,7 @@ pub(super) fn read(
             None,
         ),
     };
-    let credential =
-        given.and_then(|given| credential(&given, field, audience.unwrap_or_default()));
+
     let timeout =
         field.duration("timeout", Duration::from_millis(1)).unwrap_or(Duration::from_secs(60));
     let idle_timeout = field
@@ -115,87 +93,41 @@ pub(super) fn read(
         field.get("record").and_then(|names| names.list(Field::string)),
         tool_names(field, "skip_schema"),
     );
-    let (trust_roots, credential) = (field.flag("trust_roots"), credential?);
+    let upstream = credentials::Upstream {
+        field,
+        name: &outline.name,
+        audience: audience.unwrap_or_default(),
+        timeout,
+        issuers: &all.issuers,
+    };
+    let (trust_roots, sources) = (field.flag("trust_roots"), upstream.sources()?);
     let settings = Settings {
         name: outline.name.clone(),
         transport: transport?,
         timeout,
         idle_timeout,
-        common_credential: !matches!(credential, Credential::Assertion { .. }),
+        common_credential: sources.are_common(),
         trust_roots,
         result_bytes: limits.result_bytes,
         secrets,
     };
     if settings.command().is_some_and(|command| command.shared) && !settings.common_credential {
         field.complain(
-            "a shared process cannot hold each caller's own assertion",
+            "a shared process cannot hold each caller's own credential",
             "remove shared_process",
         );
     }
     Some(UpstreamConfig {
         outline: outline.clone(),
         settings,
-        credential,
+        sources,
         record: record.unwrap_or_default(),
         skip_schema,
         own_catalogs: false,
     })
 }
 
-fn credential(
-    field: &Field<'_>,
-    upstream: &Field<'_>,
-    default_audience: String,
-) -> Option<Credential> {
-    #[derive(Clone, Copy, PartialEq)]
-    enum From {
-        None,
-        Shared,
-        Assertion,
-    }
-    let from = field
-        .only(&["from", "secret", "audience", "header", "env"])
-        .need("from", r#"say "assertion", "shared" or "none""#)?;
-    let from = from.choice(&[
-        ("assertion", From::Assertion),
-        ("shared", From::Shared),
-        ("none", From::None),
-    ])?;
-    if from != From::None && upstream.get("command").is_some() {
-        field.need("env", "name the variable in which the server expects its credential");
-    }
-    match from {
-        From::None => {
-            field.forbid(
-                &["secret", "audience", "header", "env"],
-                r#"nothing is sent with from = "none""#,
-            );
-            Some(Credential::None)
-        }
-        From::Shared => {
-            field.forbid(&["audience"], "only an assertion has an audience");
-            let given = field.need("secret", r#"write secret = { env = "VARIABLE" }"#)?;
-            let secret = given.secret()?;
-            if upstream.get("url").is_some() && HeaderValue::from_str(secret.expose()).is_err() {
-                return given.reject(
-                    "it cannot stand in an HTTP header",
-                    "remove its line breaks and control characters",
-                );
-            }
-            Some(Credential::Shared(secret, given.get("file").and_then(|file| file.path())))
-        }
-        From::Assertion => {
-            field.forbid(&["secret"], "the gateway signs assertions with its own key");
-            Some(Credential::Assertion {
-                audience: field
-                    .get("audience")
-                    .map_or(Some(default_audience), |audience| audience.string())?,
-            })
-        }
-    }
-}
-
-fn header_name(field: &Field<'_>, name: &str) -> Option<HeaderName> {
+pub(super) fn header_name(field: &Field<'_>, name: &str) -> Option<HeaderName> {
     match HeaderName::try_from(name) {
         Ok(name) if OWN_HEADERS.contains(&name.as_str()) || name.as_str().starts_with("mcp-") => {
             field.reject("the gateway sets this header itself", "remove it")
@@ -215,13 +147,11 @@ fn sounds_secret(name: &str) -> bool {
 fn endpoint(
     upstream: &Field<'_>,
     url: &Field<'_>,
-    credential: Option<&Field<'_>>,
+
     secrets: &mut Vec<Secret>,
 ) -> Option<(Transport, String)> {
     upstream.forbid(&STDIO_KEYS, "it applies only to an upstream with a command");
-    credential.inspect(|credential| {
-        credential.forbid(&["env"], "an HTTP server gets its credential in a header")
-    });
+
     let mut headers = HeaderMap::new();
     for (key, field) in upstream.get("headers").map(|table| table.entries()).unwrap_or_default() {
         let Some((name, (text, secret))) = header_name(&field, key).zip(field.text_or_secret())
@@ -244,9 +174,7 @@ fn endpoint(
         }
         secrets.extend((secret || sounds_secret(key)).then_some(text));
     }
-    let credential_header = credential
-        .and_then(|credential| credential.get("header"))
-        .and_then(|field| header_name(&field, field.text()?));
+
     let (text, secret) = url.text_or_secret()?;
     let address = url.address(text.expose(), upstream.flag("insecure_http"))?;
     let (location, query) = text.expose().split_once('?').unwrap_or((text.expose(), ""));
@@ -257,10 +185,10 @@ fn endpoint(
     let keys =
         values.chain(address.path().split('/').filter(|_| secret)).filter(|part| part.len() >= 16);
     secrets.extend(secret.then(|| text.clone()).into_iter().chain(keys.map(Secret::new)));
-    Some((Transport::Http(Endpoint { address, headers, credential_header }), audience))
+    Some((Transport::Http(Endpoint { address, headers }), audience))
 }
 
-fn variable_name(field: &Field<'_>, name: &str) -> Option<String> {
+pub(super) fn variable_name(field: &Field<'_>, name: &str) -> Option<String> {
     let valid = !name.is_empty() && !name.contains(['=', '\0']);
     valid
         .then(|| name.to_owned())
@@ -270,14 +198,12 @@ fn variable_name(field: &Field<'_>, name: &str) -> Option<String> {
 fn command(
     upstream: &Field<'_>,
     words: &Field<'_>,
-    credential: Option<&Field<'_>>,
+
     home: Home,
     secrets: &mut Vec<Secret>,
 ) -> Option<Transport> {
     upstream.forbid(&HTTP_KEYS, "it applies only to an upstream with a url");
-    credential.inspect(|credential| {
-        credential.forbid(&["header"], "a stdio server gets its credential in a variable")
-    });
+
     let mut env = Vec::new();
     for (name, field) in upstream.get("env").map(|table| table.entries()).unwrap_or_default() {
         let Some((name, (value, secret))) = variable_name(&field, name).zip(field.text_or_secret())
@@ -298,9 +224,7 @@ fn command(
             .then_some(path)
             .or_else(|| cwd.reject("it is not a folder", "correct the path"))
     });
-    let credential_env = credential
-        .and_then(|credential| credential.get("env"))
-        .and_then(|field| variable_name(&field, field.text()?));
+
     let (max_processes, shared) = (
         upstream.number("max_processes", 1..=100_000).unwrap_or(128),
         upstream.flag("shared_process"),
@@ -322,7 +246,6 @@ fn command(
         env,
         cwd: cwd?,
         home: home?,
-        credential_env,
         max_processes,
         shared,
     }))

@@ -61,7 +61,7 @@ pub(crate) fn authorize<'a>(
             "The rules do not allow this call with these arguments, so it did not run. Do not repeat it unchanged."
         }
     };
-    match Refusal::by_rules(verdict, || Told::Code(RefusalCode::Denied, sentence.into())) {
+    match Refusal::by_rules(verdict, || Told::plain(RefusalCode::Denied, sentence)) {
         Ok(rule) => Ok(Permit { asked, resolved, rule, arguments }),
         Err(refusal) => refuse(refusal),
     }
@@ -74,7 +74,7 @@ fn check(
     arguments: Node<'_>,
 ) -> Result<(), Box<Refusal>> {
     let invalid = |sentence: String, cause| {
-        Refusal::new(Told::Code(RefusalCode::InvalidArguments, sentence), cause)
+        Refusal::new(Told::plain(RefusalCode::InvalidArguments, sentence), cause)
     };
     let violated = |cause| {
         move |Violation { message, place }| {

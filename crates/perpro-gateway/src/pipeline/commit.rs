@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use perpro_core::{Id, Secret};
+use perpro_broker::Source;
+use perpro_core::{Credential, Id, Posture};
 use perpro_evidence::{Asker, Durability, Effect, Kind, Outcome, Record, Verdict, Written};
 use perpro_identity::Caller;
 use perpro_policy::Target;
@@ -24,29 +25,36 @@ const LONGEST_FIELD: usize = 1024;
 /// A permitted request with the credential that it will present.
 pub(crate) struct Brokered<'p, 'a> {
     permit: &'p Permit<'a>,
-    credential: Option<Secret>,
+    source: &'a Source,
+    posture: Posture,
+    credential: Option<Credential>,
 }
 
 /// A request whose decision is in the evidence. Nothing else can be dispatched.
 pub(crate) struct Committed<'a> {
     pub(super) asked: &'a Asked,
     pub(super) resolved: &'a Resolved,
-    pub(crate) credential: Option<Secret>,
+    pub(crate) credential: Option<Credential>,
     pub(crate) receipt: Receipt,
     _written: Written,
 }
 
 impl<'a> Permit<'a> {
-    pub(crate) fn broker(&self) -> Result<Brokered<'_, 'a>, Box<Refusal>> {
-        let Resolved { route, target, .. } = self.resolved();
-        let Asked { gateway, visit, .. } = self.asked();
-        let credential = route.credential(Some(&visit.caller));
-        // A body can be sent slowly, and a catalog waited for.
+    pub(crate) async fn broker(
+        &self,
+        deadline: tokio::time::Instant,
+    ) -> Result<Brokered<'_, 'a>, Box<Refusal>> {
+        let (Resolved { route, target, .. }, Asked { gateway, visit, .. }) =
+            (self.resolved(), self.asked());
+        let refuse = |failure| {
+            Refusal::no_credential(failure).about(target).with_arguments(self.arguments())
+        };
+        let (source, posture) = route.sources.choose(Some(&visit.caller)).map_err(refuse)?;
+        let credential =
+            gateway.broker.obtain(source, Some(&visit.caller), deadline).await.map_err(refuse)?;
+        // A body can be sent slowly, and a catalog or a hop waited for.
         gateway.verifier.admit(&visit.caller).map_err(|why| Refusal::lapsed(&why).about(target))?;
-        Ok(Brokered {
-            permit: self,
-            credential: credential.map_err(|fault| Refusal::fault(&fault).about(target))?,
-        })
+        Ok(Brokered { permit: self, source, posture, credential })
     }
 }
 
@@ -68,8 +76,9 @@ impl<'a> Brokered<'_, 'a> {
                 access: Some(target.access()),
                 verdict: Some(Verdict::Allow),
                 rule: Some(self.permit.rule()),
-                posture: Some(route.source.posture()),
-                audience: route.source.audience(),
+                posture: Some(self.posture),
+                audience: self.source.audience(),
+                hops: Some(self.source.audiences()).filter(|hops| !hops.is_empty()),
                 arguments: self.permit.arguments(),
                 fields: fields.as_deref(),
                 values: values.as_ref().map(|(values, _)| &**values),
@@ -163,8 +172,12 @@ impl Receipt {
     }
 
     pub(crate) fn fail(&mut self, fault: &Fault) -> Stop {
+        self.fail_with(fault, Told::fault(fault))
+    }
+
+    pub(crate) fn fail_with(&mut self, fault: &Fault, told: Told) -> Stop {
         tracing::warn!(upstream = self.target.upstream(), call = %self.call, "{}", perpro_core::Printable(fault));
-        let told = Told::fault(fault);
+
         let (outcome, effect) = if fault.reach == Reach::Unknown {
             (Outcome::Unknown, Effect::Unknown)
         } else {

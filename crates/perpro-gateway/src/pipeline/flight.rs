@@ -15,7 +15,7 @@ use super::commit::{Committed, Receipt};
 use super::rounds::{INPUT_WAIT, input_request};
 use crate::asked::Asked;
 use crate::catalog::Slots;
-use crate::refusal::Stop;
+use crate::refusal::{Stop, Told};
 use crate::route::Route;
 use crate::session::Question;
 
@@ -104,10 +104,15 @@ impl Flight {
         &mut self,
         asked: &Asked,
         route: &Route,
+        mut deadline: Instant,
         progress: &mut Option<f64>,
     ) -> Result<Landing, Stop> {
-        let (mut deadline, mut questions, floor) =
-            (Instant::now() + self.timeout, Vec::new(), *progress);
+        let (caller, mut questions, floor) = (Some(&asked.visit.caller), Vec::new(), *progress);
+        if !self.exchange.is_sent() && Instant::now() >= deadline {
+            return Err(self
+                .receipt
+                .fail(&Fault::not_run("timeout", "its time ran out before it was sent")));
+        }
         let mut gathered = (!self.asks.is_empty()).then(Instant::now);
         loop {
             let event = tokio::select! {
@@ -115,7 +120,7 @@ impl Flight {
                 event = timeout_at(gathered.unwrap_or(deadline), self.exchange.next()) => event,
                 (reply, server) = next_reply(&mut questions) => {
                     // The call's credential may have run out while the person was thinking.
-                    if let Ok(credential) = route.credential(Some(&asked.visit.caller)) {
+                    if let Ok(credential) = route.credential(caller, route.deadline()).await {
                         self.exchange.renew(credential);
                     }
                     let _ = reply.map(|reply| server.send(reply));
@@ -136,7 +141,13 @@ impl Flight {
                     Fault::not_run("timeout", detail)
                 })
             });
-            let message = match event.map_err(|fault| self.receipt.fail(&fault))? {
+            let event = event.map_err(|fault| {
+                match route.learn(&fault, caller, self.exchange.credential()) {
+                    true => self.receipt.fail_with(&fault, Told::no_credential(true)),
+                    false => self.receipt.fail(&fault),
+                }
+            });
+            let message = match event? {
                 Event::Response(response) => return Ok(Landing::Response(response)),
                 Event::Notice(notification) => relay(asked, notification, floor, progress),
                 Event::Ask(ask) if asked.era() == Era::New => {

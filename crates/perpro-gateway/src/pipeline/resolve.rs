@@ -130,10 +130,10 @@ async fn by_name(asked: &Asked, list: List, shown: &str) -> Result<Resolved, Sto
         let catalog = match reader.load_from(route, &catalogs, list, want).await {
             Ok(loaded) => Some(loaded.catalog),
             Err(Unloaded::Unrecorded) => return Err(Stop::Unrecorded),
-            Err(Unloaded::Fault(fault)) if plausible() => {
-                return Err(Refusal::fault(&fault).about(&supposed(Access::Destructive)).into());
+            Err(why) if plausible() => {
+                return Err(why.stop(|refusal| refusal.about(&supposed(Access::Destructive))));
             }
-            Err(Unloaded::Fault(_)) => None,
+            Err(_) => None,
         };
         let found = catalog.as_ref().and_then(|catalog| catalog.find(shown, endpoint.is_direct()));
         let refusal = match found.filter(|entry| endpoint.shows(gateway, &entry.target)) {

@@ -168,7 +168,8 @@ pub(super) fn stamp(asked: &Asked, resolved: &Resolved, result: Object) -> Objec
     let theirs = upstream_meta(&result);
     asked.complete(
         result,
-        theirs.with(meta::POSTURE, quote(resolved.route.source.posture().as_str())),
+        theirs
+            .with(meta::POSTURE, quote(resolved.route.posture(Some(&asked.visit.caller)).as_str())),
     )
 }
 

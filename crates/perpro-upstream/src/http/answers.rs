@@ -11,7 +11,7 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use perpro_core::Secret;
+use perpro_core::{Credential, Material};
 use perpro_http::{BodyError, read_body};
 use perpro_wire::{Message, RpcError, mirror};
 use sse_stream::{Sse, SseByteStream};
@@ -38,7 +38,7 @@ pub(super) fn of(
     connection: Arc<Connection>,
     headers: HeaderMap,
     body: Bytes,
-    credential: Option<Secret>,
+    credential: Option<Credential>,
     opens: bool,
 ) -> Answers {
     let start = (State::Unsent { headers, body, opens }, connection, credential);
@@ -47,7 +47,8 @@ pub(super) fn of(
             State::Ended => return Ok(None),
             State::Streaming(events) => events,
             State::Unsent { headers, body, opens } => {
-                let response = connection.send(Method::POST, headers, body).await?;
+                let response =
+                    connection.send(Method::POST, headers, body, credential.as_ref()).await?;
                 if let Some(session) = response.headers().get(mirror::SESSION).filter(|_| opens) {
                     let mut session = session.clone();
                     session.set_sensitive(true);
@@ -74,20 +75,27 @@ pub(super) fn is_stream(response: &Response<Incoming>) -> bool {
 }
 
 impl Connection {
-    fn parse(&self, text: Bytes, credential: Option<&Secret>) -> Option<Message> {
-        Message::parse(&scrub(text, self.settings.secrets.iter().chain(credential)))
+    fn parse(&self, text: Bytes, credential: Option<&Credential>) -> Option<Message> {
+        Message::parse(&scrub(text, self.settings.secrets_with(credential)))
     }
 
     async fn whole(
         &self,
         response: Response<Incoming>,
-        credential: Option<&Secret>,
+        credential: Option<&Credential>,
     ) -> Result<(Message, StatusCode), Fault> {
         let status = response.status();
         let fault =
             |reach, cause| Err(Fault::new(reach, cause, format_args!("it answered HTTP {status}")));
-        if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
-            return fault(Reach::Unauthorized, "credential_rejected");
+        // AWS says 403 of keys that have expired.
+        let signed =
+            || credential.is_some_and(|credential| matches!(credential.material, Material::Aws(_)));
+        match status {
+            StatusCode::FORBIDDEN if !signed() => return fault(Reach::Unauthorized, "forbidden"),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                return fault(Reach::Unauthorized, Fault::REJECTED);
+            }
+            _ => {}
         }
         let limit = if status.is_success() { self.settings.result_bytes } else { LARGEST_ERROR };
         let body = read_body(response.into_body(), limit).await.map_err(|error| match error {
@@ -119,13 +127,13 @@ impl Connection {
     }
 
     pub(super) async fn get(&self, last_event: Option<&str>) -> Result<Response<Incoming>, Fault> {
-        let mut headers = self.headers(HeaderMap::new(), self.credential().as_ref())?;
+        let mut headers = self.headers(HeaderMap::new());
         headers.remove(CONTENT_TYPE);
         headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
         if let Some(id) = last_event.and_then(|id| HeaderValue::from_str(id).ok()) {
             headers.insert("last-event-id", id);
         }
-        self.send(Method::GET, headers, Bytes::new()).await
+        self.send(Method::GET, headers, Bytes::new(), self.credential().as_ref()).await
     }
 }
 
@@ -157,7 +165,7 @@ pub(super) struct Events {
     /// Bytes since the last event.
     pending: Arc<AtomicUsize>,
     connection: Arc<Connection>,
-    credential: Option<Secret>,
+    credential: Option<Credential>,
     pub(super) last_id: Option<String>,
     retry: Duration,
     answered: bool,
@@ -167,7 +175,7 @@ impl Events {
     pub(super) fn new(
         response: Response<Incoming>,
         connection: Arc<Connection>,
-        credential: Option<Secret>,
+        credential: Option<Credential>,
     ) -> Self {
         let pending = Arc::default();
         let raw = bounded(response, &pending, connection.settings.result_bytes);

@@ -1,6 +1,7 @@
 //! Streamable HTTP, as a client.
 
 mod answers;
+mod sigv4;
 mod standing;
 
 use std::sync::{Arc, OnceLock};
@@ -11,7 +12,7 @@ use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
-use perpro_core::Secret;
+use perpro_core::{Credential, Material};
 use perpro_http::{Address, Client, SendError};
 use perpro_wire::{Message, mirror};
 
@@ -27,12 +28,12 @@ pub(crate) struct Connection {
     settings: Arc<Settings>,
     address: ArcSwap<Address>,
     headers: HeaderMap,
-    credential_header: Option<HeaderName>,
+
     /// Old era only.
     pub(crate) session: OnceLock<HeaderValue>,
     pub(crate) version: OnceLock<HeaderValue>,
     /// The holder's latest, for what is sent between requests.
-    credential: ArcSwapOption<Secret>,
+    credential: ArcSwapOption<Credential>,
 }
 
 impl Connection {
@@ -42,19 +43,19 @@ impl Connection {
             settings,
             address: ArcSwap::from_pointee(endpoint.address.clone()),
             headers: endpoint.headers.clone(),
-            credential_header: endpoint.credential_header.clone(),
+
             session: OnceLock::new(),
             version: OnceLock::new(),
             credential: ArcSwapOption::empty(),
         }
     }
 
-    pub(crate) fn credential(&self) -> Option<Secret> {
+    pub(crate) fn credential(&self) -> Option<Credential> {
         self.credential.load().as_deref().cloned()
     }
 
-    pub(crate) fn renew(&self, credential: Option<&Secret>) {
-        if self.credential.load().as_deref().map(Secret::expose) != credential.map(Secret::expose) {
+    pub(crate) fn renew(&self, credential: Option<&Credential>) {
+        if self.credential.load().as_deref() != credential {
             self.credential.store(credential.cloned().map(Arc::new));
         }
     }
@@ -64,16 +65,21 @@ impl Connection {
         self: &Arc<Self>,
         message: &Message,
         mirrored: Option<&Outgoing>,
-        credential: Option<&Secret>,
-    ) -> Result<Answers, Fault> {
+        credential: Option<&Credential>,
+    ) -> Answers {
         let opens = matches!(message, Message::Request { method, .. } if method == "initialize");
         let mut mirror = HeaderMap::new();
         if let Some(outgoing) = mirrored {
             mirror.reserve(12);
             outgoing.mirror(&mut mirror);
         }
-        let headers = self.headers(mirror, credential)?;
-        Ok(answers::of(self.clone(), headers, message.encode().into(), credential.cloned(), opens))
+        answers::of(
+            self.clone(),
+            self.headers(mirror),
+            message.encode().into(),
+            credential.cloned(),
+            opens,
+        )
     }
 
     pub(crate) async fn deliver(&self, message: &Message) {
@@ -87,16 +93,15 @@ impl Connection {
     }
 
     async fn send_and_forget(&self, method: Method, body: Bytes) {
-        if let Ok(headers) = self.headers(HeaderMap::new(), self.credential().as_ref()) {
-            let _ = tokio::time::timeout(DELIVERY_TIMEOUT, self.send(method, headers, body)).await;
-        }
+        let (headers, credential) = (self.headers(HeaderMap::new()), self.credential());
+        let _ = tokio::time::timeout(
+            DELIVERY_TIMEOUT,
+            self.send(method, headers, body, credential.as_ref()),
+        )
+        .await;
     }
 
-    fn headers(
-        &self,
-        mut headers: HeaderMap,
-        credential: Option<&Secret>,
-    ) -> Result<HeaderMap, Fault> {
+    fn headers(&self, mut headers: HeaderMap) -> HeaderMap {
         headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
         headers.insert(
             ACCEPT,
@@ -109,19 +114,7 @@ impl Connection {
                 headers.insert(name, value.clone());
             }
         }
-        if let Some(credential) = credential {
-            let (name, scheme) = self
-                .credential_header
-                .clone()
-                .map_or((AUTHORIZATION, "Bearer "), |name| (name, ""));
-            let mut value =
-                HeaderValue::try_from([scheme, credential.expose()].concat()).map_err(|_| {
-                    Fault::not_run("bad_credential", "the credential cannot stand in a header")
-                })?;
-            value.set_sensitive(true);
-            headers.insert(name, value);
-        }
-        Ok(headers)
+        headers
     }
 
     /// Follows one redirect within the origin, as servers make between `/mcp` and `/mcp/`.
@@ -130,11 +123,17 @@ impl Connection {
         method: Method,
         headers: HeaderMap,
         body: Bytes,
+        credential: Option<&Credential>,
     ) -> Result<Response<Incoming>, Fault> {
         let send = async |address: &Address, headers| {
             let mut request = Request::new(body.clone().into());
             (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
                 (method.clone(), address.uri(), headers);
+            if let Some(credential) = credential {
+                present(credential, &mut request, &body).ok_or_else(|| {
+                    Fault::not_run("bad_credential", "the credential cannot stand in a header")
+                })?;
+            }
             self.client.send(request).await.map_err(|error| match error {
                 SendError::NotSent(_) => Fault::not_run("unreachable", error),
                 SendError::Broken(_) => Fault::unknown("connection_lost", error),
@@ -157,4 +156,22 @@ impl Connection {
             _ => Ok(response),
         }
     }
+}
+
+fn secret_header(text: String) -> Option<HeaderValue> {
+    let mut value = HeaderValue::try_from(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+fn present<B>(credential: &Credential, request: &mut Request<B>, body: &[u8]) -> Option<()> {
+    let (name, value) = match (&credential.material, &credential.place) {
+        (Material::Token(token), None) => (AUTHORIZATION, ["Bearer ", token.expose()].concat()),
+        (Material::Token(token), Some(name)) => {
+            (HeaderName::try_from(&**name).ok()?, token.expose().to_owned())
+        }
+        (Material::Aws(keys), _) => (AUTHORIZATION, sigv4::sign(keys, request, body)?),
+    };
+    request.headers_mut().insert(name, secret_header(value)?);
+    Some(())
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use perpro_core::{Printable, Secret};
+use perpro_core::{Credential, Printable, Secret};
 use perpro_wire::Message;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
@@ -26,12 +26,12 @@ pub(crate) async fn supervise(
     mut process: Process,
     lines: mpsc::Receiver<Vec<u8>>,
     router: Arc<Router>,
-    credential: Option<Secret>,
+    credential: Option<Credential>,
     stop: oneshot::Receiver<()>,
     place: Option<OwnedSemaphorePermit>,
 ) {
     let secrets: Arc<[Secret]> =
-        router.settings.secrets.iter().cloned().chain(credential).collect();
+        router.settings.secrets_with(credential.as_ref()).cloned().collect();
     let Some((stdin, stdout, stderr)) = process.pipes() else { return };
     let feeder = tokio::spawn(feed(stdin, lines, router.clone()));
     let mut reader = tokio::spawn(read(stdout, router.clone(), secrets.clone()));

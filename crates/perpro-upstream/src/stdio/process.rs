@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use perpro_core::Secret;
+use perpro_core::{Credential, Material};
 use tempfile::TempDir;
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 
@@ -48,12 +48,26 @@ fn inherited((name, _): &(OsString, OsString)) -> bool {
     name.starts_with("LC_") || INHERITED.contains(&name.as_str())
 }
 
+fn variables(credential: &Credential) -> Vec<(&str, &str)> {
+    match &credential.material {
+        Material::Token(token) => {
+            credential.place.iter().map(|name| (&**name, token.expose())).collect()
+        }
+        Material::Aws(keys) => vec![
+            ("AWS_ACCESS_KEY_ID", keys.id.expose()),
+            ("AWS_SECRET_ACCESS_KEY", keys.key.expose()),
+            ("AWS_SESSION_TOKEN", keys.session.expose()),
+            ("AWS_REGION", &keys.region),
+        ],
+    }
+}
+
 impl Process {
     /// `home` names the child's folder, if it gets a private one.
     pub(crate) fn start(
         command: &Command,
         home: &str,
-        credential: Option<&Secret>,
+        credential: Option<&Credential>,
     ) -> io::Result<Self> {
         let mut child = tokio::process::Command::new(&command.program);
         child.args(&command.arguments).current_dir(&command.cwd);
@@ -75,12 +89,8 @@ impl Process {
                 child.env("HOME", home.path()).uid(account.uid).gid(account.gid);
             }
         }
-        let given = command.env.iter().map(|(name, value)| (name, value));
-        child.envs(
-            given
-                .chain(command.credential_env.as_ref().zip(credential))
-                .map(|(name, value)| (name, value.expose())),
-        );
+        child.envs(command.env.iter().map(|(name, value)| (name, value.expose())));
+        child.envs(credential.into_iter().flat_map(variables));
 
         let mut guard = tokio::process::Command::new("/bin/sh");
         guard.args(["-c", GUARD]).env_clear().process_group(0);

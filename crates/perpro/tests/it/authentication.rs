@@ -118,6 +118,7 @@ async fn every_route_has_a_known_answer_for_strangers() {
         ("/.well-known/oauth-protected-resource/mcp", Some(metadata.clone())),
         ("/.well-known/oauth-protected-resource/mcp/{name}", Some(metadata)),
         ("/.well-known/jwks.json", Some(json!({ "d": null }))),
+        ("/.well-known/openid-configuration", Some(json!({ "issuer": gateway.origin }))),
     ];
     assert_eq!(
         perpro_server::ROUTES.iter().map(|route| route.0).collect::<BTreeSet<_>>(),

@@ -5,6 +5,9 @@
 mod authentication;
 mod bridging;
 mod catalog;
+mod chain_cache;
+mod chain_config;
+mod chains;
 mod commands;
 mod config;
 mod conformance;
@@ -12,6 +15,7 @@ mod credentials;
 mod evidence;
 mod faults;
 mod fidelity;
+mod hops;
 mod issuers;
 mod ownership;
 mod pinning;

@@ -1,5 +1,6 @@
 //! The binary under test, in a folder of its own.
 
+use std::io::{Seek, Write};
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -95,7 +96,13 @@ impl Setup {
     }
 
     pub(crate) async fn run(&self, arguments: &[&str]) -> Output {
-        let output = tokio::time::timeout(PATIENCE, self.command(arguments).output())
+        self.pipe("", arguments).await
+    }
+
+    pub(crate) async fn pipe(&self, input: &str, arguments: &[&str]) -> Output {
+        let mut stdin = tempfile::tempfile().unwrap();
+        stdin.write_all(input.as_bytes()).and_then(|()| stdin.rewind()).unwrap();
+        let output = tokio::time::timeout(PATIENCE, self.command(arguments).stdin(stdin).output())
             .await
             .unwrap()
             .unwrap();
@@ -147,6 +154,14 @@ impl Setup {
         })
         .await;
         found.unwrap()
+    }
+
+    /// The record of a refusal that a caller was given.
+    pub(crate) async fn record_of(&self, answer: &Value) -> Value {
+        let call = answer["result"]["_meta"]["perpro/refusal"]["call"]
+            .as_str()
+            .unwrap_or_else(|| panic!("no refusal: {answer}"));
+        self.record(serde_json::json!({ "call": call })).await
     }
 
     pub(crate) async fn start(&self) -> Gateway {

@@ -165,6 +165,11 @@ impl Server {
         self.seen.lock().clone()
     }
 
+    /// For a test that sends too much to keep.
+    pub(crate) fn forget(&self) {
+        self.seen.lock().clear();
+    }
+
     pub(crate) fn matching(&self, wanted: impl Fn(&Seen) -> bool) -> Vec<Seen> {
         self.seen.lock().iter().filter(|seen| wanted(seen)).cloned().collect()
     }

@@ -4,6 +4,7 @@ mod http;
 mod issuer;
 mod mock;
 pub(crate) mod peers;
+mod sts;
 
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ pub(crate) use self::gateway::{Gateway, Setup};
 pub(crate) use self::http::{Answer, Seen, Server};
 pub(crate) use self::issuer::{AUDIENCE, Issuer, decode, now};
 pub(crate) use self::mock::{Mock, tool};
+pub(crate) use self::sts::{Sts, holder};
 
 /// Only ends a test that would hang: no test passes by being quick.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);

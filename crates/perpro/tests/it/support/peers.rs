@@ -36,9 +36,13 @@ pub(crate) fn stdio(name: &str, line: &str) -> String {
     stdio_entry(name, line) + "credential.from = \"none\"\n"
 }
 
+/// The line may start with `NAME=value` words.
 fn spawn(line: &str) -> Child {
-    let words = command(line);
+    let mut words = command(line);
+    let variables: Vec<_> =
+        words.drain(..words.iter().position(|word| !word.contains('=')).unwrap()).collect();
     let mut command = Command::new(&words[0]);
+    command.envs(variables.iter().filter_map(|variable| variable.split_once('=')));
     command.args(&words[1..]).env("PEER_CLIENT_SECRET", CLIENT_SECRET).kill_on_drop(true);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }

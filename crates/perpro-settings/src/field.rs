@@ -8,29 +8,28 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use perpro_core::Secret;
 use perpro_http::{Address, AddressError};
 
-use super::Problem;
-use super::value::{Data, Value};
+use crate::Problem;
+use crate::value::{Data, Value};
 
 const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
 
 #[derive(Default)]
-pub(super) struct Notes {
-    pub(super) problems: RefCell<Vec<Problem>>,
-    pub(super) warnings: RefCell<Vec<Problem>>,
+pub struct Notes {
+    pub problems: RefCell<Vec<Problem>>,
+    pub warnings: RefCell<Vec<Problem>>,
 }
 
 #[derive(Clone)]
-pub(super) struct Field<'a> {
-    pub(super) value: &'a Value,
+pub struct Field<'a> {
+    pub value: &'a Value,
     path: String,
     notes: &'a Notes,
 }
 
 /// The remedy for a name that is not among `known`.
-pub(super) fn suggest<'k>(name: &str, known: impl IntoIterator<Item = &'k str> + Clone) -> String {
+pub fn suggest<'k>(name: &str, known: impl IntoIterator<Item = &'k str> + Clone) -> String {
     let distance = |other: &&str| strsim::damerau_levenshtein(&name.to_lowercase(), other);
     match known.clone().into_iter().min_by_key(distance) {
         Some(near) if distance(&near) <= 2 => format!("did you mean `{near}`?"),
@@ -39,17 +38,8 @@ pub(super) fn suggest<'k>(name: &str, known: impl IntoIterator<Item = &'k str> +
     }
 }
 
-/// Editors end a file with a line break, and some start it with a byte-order mark.
-pub(crate) fn read_secret(path: &Path) -> std::io::Result<Secret> {
-    let text = std::fs::read_to_string(path)?;
-    match text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
-        "" => Err(std::io::Error::other("it is empty")),
-        secret => Ok(Secret::new(secret)),
-    }
-}
-
 impl<'a> Field<'a> {
-    pub(super) fn root(value: &'a Value, notes: &'a Notes) -> Self {
+    pub fn root(value: &'a Value, notes: &'a Notes) -> Self {
         Self { value, path: String::new(), notes }
     }
 
@@ -63,16 +53,16 @@ impl<'a> Field<'a> {
     }
 
     /// Always `None`, to be returned in place of the setting.
-    pub(super) fn reject<T>(&self, cause: impl Display, remedy: impl Display) -> Option<T> {
+    pub fn reject<T>(&self, cause: impl Display, remedy: impl Display) -> Option<T> {
         self.notes.problems.borrow_mut().push(self.problem(cause, remedy));
         None
     }
 
-    pub(super) fn complain(&self, cause: impl Display, remedy: impl Display) {
+    pub fn complain(&self, cause: impl Display, remedy: impl Display) {
         self.reject::<()>(cause, remedy);
     }
 
-    pub(super) fn warn(&self, cause: impl Display, remedy: impl Display) {
+    pub fn warn(&self, cause: impl Display, remedy: impl Display) {
         self.notes.warnings.borrow_mut().push(self.problem(cause, remedy));
     }
 
@@ -83,7 +73,7 @@ impl<'a> Field<'a> {
     }
 
     /// The members of a table.
-    pub(super) fn entries(&self) -> Vec<(&'a str, Self)> {
+    pub fn entries(&self) -> Vec<(&'a str, Self)> {
         match &self.value.data {
             Data::Table(members) => {
                 members.iter().map(|(key, value)| (key.as_str(), self.child(key, value))).collect()
@@ -95,46 +85,46 @@ impl<'a> Field<'a> {
     }
 
     /// Checks that this is a table with no keys but these.
-    pub(super) fn only(&self, keys: &[&str]) -> &Self {
+    pub fn only(&self, keys: &[&str]) -> &Self {
         for (key, member) in self.entries().into_iter().filter(|(key, _)| !keys.contains(key)) {
             member.complain("there is no such setting", suggest(key, keys.iter().copied()));
         }
         self
     }
 
-    pub(super) fn get(&self, key: &str) -> Option<Self> {
+    pub fn get(&self, key: &str) -> Option<Self> {
         let Data::Table(members) = &self.value.data else { return None };
         members.iter().find(|(name, _)| name == key).map(|(_, value)| self.child(key, value))
     }
 
-    pub(super) fn need(&self, key: &str, remedy: &str) -> Option<Self> {
+    pub fn need(&self, key: &str, remedy: &str) -> Option<Self> {
         self.get(key).or_else(|| self.reject(format_args!("`{key}` is missing"), remedy))
     }
 
     /// Rejects settings that mean nothing here.
-    pub(super) fn forbid(&self, keys: &[&str], why: &str) {
+    pub fn forbid(&self, keys: &[&str], why: &str) {
         keys.iter()
             .filter_map(|key| self.get(key))
             .for_each(|field| field.complain(why, "remove it"));
     }
 
-    pub(super) fn is_table(&self) -> bool {
+    pub fn is_table(&self) -> bool {
         matches!(self.value.data, Data::Table(_))
     }
 
-    pub(super) fn is_list(&self) -> bool {
+    pub fn is_list(&self) -> bool {
         matches!(self.value.data, Data::List(_))
     }
 
     /// The items of a list. One value counts as a list of itself.
-    pub(super) fn items(&self) -> Vec<Self> {
+    pub fn items(&self) -> Vec<Self> {
         match &self.value.data {
             Data::List(items) => items.iter().map(|value| Self { value, ..self.clone() }).collect(),
             _ => vec![self.clone()],
         }
     }
 
-    pub(super) fn list<T>(&self, read: impl Fn(&Self) -> Option<T>) -> Option<Vec<T>> {
+    pub fn list<T>(&self, read: impl Fn(&Self) -> Option<T>) -> Option<Vec<T>> {
         let items: Vec<_> = self.items().iter().map(read).collect();
         if items.is_empty() {
             return self.reject("the list is empty", "add an entry, or remove the setting");
@@ -143,14 +133,14 @@ impl<'a> Field<'a> {
     }
 
     /// Text that may be empty.
-    pub(super) fn any_text(&self) -> Option<&'a str> {
+    pub fn any_text(&self) -> Option<&'a str> {
         match &self.value.data {
             Data::Text(text) | Data::Untyped(text) => Some(text),
             _ => self.reject("it is not text", "put the value in quotes"),
         }
     }
 
-    pub(super) fn text(&self) -> Option<&'a str> {
+    pub fn text(&self) -> Option<&'a str> {
         let text = self.any_text()?;
         if text.trim().is_empty() {
             self.reject("it is empty", "give it a value, or remove it")
@@ -159,11 +149,20 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub(super) fn string(&self) -> Option<String> {
+    pub fn string(&self) -> Option<String> {
         self.text().map(String::from)
     }
 
-    pub(super) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
+    /// The text under `key`, if it is there.
+    pub fn optional(&self, key: &str) -> Option<String> {
+        self.get(key)?.string()
+    }
+
+    pub fn required(&self, key: &str, remedy: &str) -> Option<String> {
+        self.need(key, remedy)?.string()
+    }
+
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
         let text = self.text()?;
         let chosen = choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value);
         chosen.or_else(|| {
@@ -174,7 +173,7 @@ impl<'a> Field<'a> {
         })
     }
 
-    pub(super) fn flag(&self, key: &str) -> bool {
+    pub fn flag(&self, key: &str) -> bool {
         let Some(field) = self.get(key) else { return false };
         let truth = match &field.value.data {
             Data::Bool(truth) => Some(*truth),
@@ -186,7 +185,7 @@ impl<'a> Field<'a> {
         }) == Some(true)
     }
 
-    pub(super) fn number(&self, key: &str, range: RangeInclusive<usize>) -> Option<usize> {
+    pub fn number(&self, key: &str, range: RangeInclusive<usize>) -> Option<usize> {
         let field = self.get(key)?;
         let number = match &field.value.data {
             Data::Integer(number) => usize::try_from(*number).ok(),
@@ -203,7 +202,7 @@ impl<'a> Field<'a> {
         })
     }
 
-    pub(super) fn duration(&self, key: &str, shortest: Duration) -> Option<Duration> {
+    pub fn duration(&self, key: &str, shortest: Duration) -> Option<Duration> {
         let field = self.get(key)?;
         let parsed = match &field.value.data {
             Data::Text(text) | Data::Untyped(text) => humantime::parse_duration(text).ok(),
@@ -215,11 +214,20 @@ impl<'a> Field<'a> {
         })
     }
 
-    pub(super) fn base(&self) -> &'a Path {
+    /// Names the items of a list by their number in messages.
+    pub fn numbered(&self) -> Vec<Self> {
+        let number = |(number, item): (usize, Self)| Self {
+            path: format!("{}[{number}]", self.path),
+            ..item
+        };
+        (1..).zip(self.items()).map(number).collect()
+    }
+
+    pub fn base(&self) -> &'a Path {
         &self.value.origin.document.base
     }
 
-    pub(super) fn path(&self) -> Option<PathBuf> {
+    pub fn path(&self) -> Option<PathBuf> {
         let text = self.text()?;
         Some(match text.strip_prefix("~/").zip(std::env::home_dir()) {
             Some((rest, home)) => home.join(rest),
@@ -228,7 +236,7 @@ impl<'a> Field<'a> {
     }
 
     /// The path of a file that can be read now.
-    pub(super) fn file(&self) -> Option<PathBuf> {
+    pub fn file(&self) -> Option<PathBuf> {
         let path = self.path()?;
         match std::fs::read(&path) {
             Ok(_) => Some(path),
@@ -236,54 +244,14 @@ impl<'a> Field<'a> {
         }
     }
 
-    fn unreadable<T>(&self, path: &Path, error: &std::io::Error) -> Option<T> {
+    pub(crate) fn unreadable<T>(&self, path: &Path, error: &std::io::Error) -> Option<T> {
         self.reject(
             format_args!("cannot read {}: {error}", path.display()),
             "correct the path, or create the file",
         )
     }
 
-    pub(super) fn secret(&self) -> Option<Secret> {
-        const FORM: &str = r#"write { env = "VARIABLE" } or { file = "path" }"#;
-        match &self.value.data {
-            Data::Untyped(_) => return self.text().map(Secret::new),
-            Data::Table(_) => self.only(&["env", "file"]),
-            _ => return self.reject("a secret cannot stand in the configuration itself", FORM),
-        };
-        match (self.get("env"), self.get("file")) {
-            (Some(variable), None) => {
-                let name = variable.text()?;
-                // People paste the secret itself here, so only what looks like a name is repeated.
-                let plain = name
-                    .bytes()
-                    .all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
-                let shown = if plain { name } else { "that it names" };
-                let value =
-                    std::env::var(name).ok().filter(|value| !value.is_empty()).map(Secret::new);
-                value.or_else(|| {
-                    self.reject(
-                        format_args!("the variable {shown} is not set"),
-                        "set it before starting perpro",
-                    )
-                })
-            }
-            (None, Some(file)) => {
-                let path = file.path()?;
-                read_secret(&path).map_or_else(|error| self.unreadable(&path, &error), Some)
-            }
-            _ => self.reject("it needs exactly one of `env` and `file`", FORM),
-        }
-    }
-
-    /// Text or a secret, and whether it was a secret.
-    pub(super) fn text_or_secret(&self) -> Option<(Secret, bool)> {
-        match self.is_table() {
-            true => self.secret().map(|secret| (secret, true)),
-            false => self.any_text().map(|text| (Secret::new(text), false)),
-        }
-    }
-
-    pub(super) fn address(&self, text: &str, insecure_http: bool) -> Option<Address> {
+    pub fn address(&self, text: &str, insecure_http: bool) -> Option<Address> {
         let remedy = |error: &AddressError| match error {
             AddressError::Invalid => r#"write a whole URL, like "https://host/path""#,
             AddressError::UserInfo => "remove that, and give the secret as a credential",
@@ -294,7 +262,7 @@ impl<'a> Field<'a> {
     }
 
     /// Checks the name of an issuer, upstream or view.
-    pub(super) fn label(&self, name: &str) {
+    pub fn label(&self, name: &str) {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
         let valid = (1..=32).contains(&name.len())
             && name.bytes().all(allowed)

@@ -7,20 +7,20 @@ use std::sync::Arc;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::Problem;
+use crate::Problem;
 
 /// A file, or a variable.
 #[derive(Debug)]
-pub(super) struct Document {
-    pub(super) name: String,
+pub struct Document {
+    pub name: String,
     /// Where its relative paths start.
-    pub(super) base: Box<Path>,
+    pub base: Box<Path>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Origin {
-    pub(super) document: Arc<Document>,
-    pub(super) line: Option<usize>,
+pub struct Origin {
+    pub document: Arc<Document>,
+    pub line: Option<usize>,
 }
 
 impl fmt::Display for Origin {
@@ -31,12 +31,12 @@ impl fmt::Display for Origin {
 }
 
 /// No `Debug`: a secret may have been written where it does not belong.
-pub(super) struct Value {
-    pub(super) data: Data,
-    pub(super) origin: Origin,
+pub struct Value {
+    pub data: Data,
+    pub origin: Origin,
 }
 
-pub(super) enum Data {
+pub enum Data {
     Text(String),
     /// A variable's text, which is read as whatever the setting takes.
     Untyped(String),
@@ -48,7 +48,7 @@ pub(super) enum Data {
 }
 
 impl Value {
-    pub(super) fn parse(text: &str, document: Document) -> Result<Self, Problem> {
+    pub fn parse(text: &str, document: Document) -> Result<Self, Problem> {
         let document = Arc::new(document);
         let breaks: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
         let origin = |at: usize| Origin {
@@ -63,7 +63,7 @@ impl Value {
         Ok(Self::convert(Spanned::new(0..0, DeValue::Table(table.into_inner())), 0, &origin))
     }
 
-    pub(super) fn variable(text: String, document: Document) -> Self {
+    pub fn variable(text: String, document: Document) -> Self {
         let origin = Origin { document: Arc::new(document), line: None };
         match DeValue::parse(&text) {
             Ok(value) if text.starts_with(['[', '{']) => {
@@ -101,7 +101,7 @@ impl Value {
     }
 
     /// Puts `value` at `path`, over whatever is there.
-    pub(super) fn overlay(&mut self, path: &[&str], value: Self) {
+    pub fn overlay(&mut self, path: &[&str], value: Self) {
         let [first, rest @ ..] = path else {
             *self = value;
             return;
@@ -125,7 +125,7 @@ impl Value {
     }
 
     /// The content alone, so that moving or reformatting it changes nothing.
-    pub(super) fn content(&self) -> serde_json::Value {
+    pub fn content(&self) -> serde_json::Value {
         match &self.data {
             Data::Text(text) | Data::Untyped(text) => text.as_str().into(),
             Data::Integer(number) => (*number).into(),

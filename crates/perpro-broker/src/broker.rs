@@ -1,0 +1,141 @@
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use perpro_core::{Credential, Material, Printable};
+use perpro_http::Client;
+use perpro_identity::Caller;
+use tokio::time::Instant;
+
+use crate::cache::Cache;
+use crate::chain::{Walk, time_left};
+use crate::hop::Issued;
+use crate::{Cause, Chain, Failure, HopReport, Signer, Source, Start};
+
+pub struct Broker {
+    signer: Signer,
+    http: Client,
+    cache: Cache,
+}
+
+impl Broker {
+    pub fn new(signer: Signer, http: Client) -> Arc<Self> {
+        Arc::new(Self { signer, http, cache: Cache::default() })
+    }
+
+    pub fn signer(&self) -> &Signer {
+        &self.signer
+    }
+
+    /// With no caller, the credential is the gateway's own, for reading a catalog.
+    pub async fn obtain(
+        self: &Arc<Self>,
+        source: &Arc<Source>,
+        caller: Option<&Caller>,
+        deadline: Instant,
+    ) -> Result<Option<Credential>, Failure> {
+        source.posture(caller)?;
+        let caller = caller.filter(|_| source.is_personal());
+        let material = match (&source.start, source.has_hops()) {
+            (Start::Nothing, false) => return Ok(None),
+            (Start::Shared(secret), false) => Material::Token(secret.current()),
+            (Start::Assertion(assertions), false) => {
+                Material::Token(assertions.reusable(&self.signer, caller)?)
+            }
+            _ => {
+                let entry = self.cache.entry(source, caller);
+                let walk = |repeated| {
+                    let (broker, source, caller, entry) =
+                        (self.clone(), source.clone(), caller.cloned(), entry.clone());
+                    async move {
+                        let walked = broker
+                            .walk(&source, caller.as_ref(), repeated, &entry.at, &mut Vec::new())
+                            .await;
+                        walked.inspect_err(|failure| {
+                            tracing::warn!(
+                                audience = source.audience(),
+                                "no credential: {}",
+                                Printable(failure)
+                            );
+                        })
+                    }
+                };
+                entry.get(deadline, walk).await?
+            }
+        };
+        Ok(Some(Credential { material, place: source.place.clone() }))
+    }
+
+    /// For a credential that the upstream rejected. Says whether another can be had.
+    pub fn evict(&self, source: &Source, caller: Option<&Caller>, credential: &Credential) -> bool {
+        if source.has_hops() {
+            self.cache
+                .entry(source, caller.filter(|_| source.is_personal()))
+                .evict(&credential.material);
+        }
+        source.has_hops()
+    }
+
+    /// Walks the chain afresh, and tells how each hop went.
+    pub async fn trace(
+        &self,
+        source: &Source,
+        caller: Option<&Caller>,
+    ) -> (Vec<HopReport>, Option<Failure>) {
+        let mut reports = Vec::new();
+        let failure = match source.posture(caller) {
+            Ok(_) if !source.has_hops() => None,
+            Ok(_) => self
+                .walk(
+                    source,
+                    caller.filter(|_| source.is_personal()),
+                    false,
+                    &AtomicU32::new(1),
+                    &mut reports,
+                )
+                .await
+                .err(),
+            Err(failure) => Some(failure),
+        };
+        (reports, failure)
+    }
+
+    pub fn tidy(&self) {
+        self.cache.tidy();
+    }
+
+    async fn walk(
+        &self,
+        source: &Source,
+        caller: Option<&Caller>,
+        repeated: bool,
+        at: &AtomicU32,
+        reports: &mut Vec<HopReport>,
+    ) -> Result<Issued, Failure> {
+        let missing = || Cause::NoCredential.because("there is nothing to start from");
+        let chain: &Chain = source.chain.as_ref().ok_or_else(missing)?;
+        let start = match &source.start {
+            Start::Nothing => None,
+            Start::Shared(secret) => Some(secret.current()),
+            Start::Assertion(assertions) => Some(assertions.fresh(&self.signer, caller)?),
+            Start::Caller => {
+                Some(caller.and_then(Caller::issuers_token).ok_or_else(missing)?.clone())
+            }
+        };
+        let (ends, floor) = (caller.map_or(jiff::Timestamp::MAX, Caller::expires), source.floor);
+        let needed_until = ends.checked_add(floor).unwrap_or(ends);
+        let walk = Walk {
+            http: &self.http,
+            caller: caller.map(Caller::identity),
+            start,
+            needed_until,
+            floor,
+            repeated,
+            at,
+        };
+        chain.walk(walk, reports).await.map_err(|failure| {
+            // Providers cut a lifetime to that of the caller's token, which can be renewed.
+            let renewable = failure.cause == Cause::ShortLifetime && time_left(ends) <= floor;
+            Failure { retryable: failure.retryable || renewable, ..failure }
+        })
+    }
+}

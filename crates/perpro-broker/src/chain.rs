@@ -1,0 +1,212 @@
+//! Hops in an order that fits, and the walk along them.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use perpro_core::{Identity, Material, Secret};
+use perpro_http::Client;
+use perpro_settings::Field;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
+
+use crate::breaker::Breaker;
+use crate::hop::{Account, Hop, Input, Issued};
+use crate::{Cause, Failure, Form, hops};
+
+const HOP_TIMEOUT: Duration = Duration::from_secs(10);
+const MOST_AT_ONCE: usize = 64;
+/// Anything shorter turns up in ordinary text.
+const SHORTEST_SECRET: usize = 8;
+
+struct Stage {
+    kind: &'static str,
+    hop: Box<dyn Hop>,
+    timeout: Duration,
+    /// The operator's word for a provider that gives none.
+    lifetime: Option<Duration>,
+    breaker: Breaker,
+    turns: Semaphore,
+}
+
+/// One or more hops. Each takes what the one before yields, and an upstream takes the last's.
+pub struct Chain {
+    stages: Vec<Stage>,
+    audiences: Vec<String>,
+}
+
+/// How one hop went. It holds no secret.
+pub struct HopReport {
+    pub kind: &'static str,
+    pub audience: String,
+    pub scope: Option<String>,
+    pub lifetime: Option<Duration>,
+    pub took: Duration,
+}
+
+/// One walk along a chain.
+pub(crate) struct Walk<'a> {
+    pub(crate) http: &'a Client,
+    pub(crate) caller: Option<&'a Identity>,
+    pub(crate) start: Option<Secret>,
+    pub(crate) needed_until: Timestamp,
+    /// The last credential must last this long, and the walk no longer.
+    pub(crate) floor: Duration,
+    /// Whether the last walk for this caller failed.
+    pub(crate) repeated: bool,
+    /// The hop under way, for those who stop waiting.
+    pub(crate) at: &'a AtomicU32,
+}
+
+pub(crate) fn time_left(expires: Timestamp) -> Duration {
+    expires.duration_since(Timestamp::now()).try_into().unwrap_or_default()
+}
+
+impl Chain {
+    /// `None` if any hop is wrong, or does not fit where it stands.
+    pub fn read(list: &Field<'_>, start: Form) -> Option<Self> {
+        let fields = list.numbered();
+        let stages: Vec<_> = fields.iter().map(Stage::read).collect();
+        let (stages, mut form) = (stages.into_iter().collect::<Option<Vec<_>>>()?, start);
+        for ((number, stage), field) in (1..).zip(&stages).zip(&fields) {
+            if !stage.hop.takes(form) {
+                let cause =
+                    format!("hop {number} ({}) cannot start from {}", stage.kind, form.describe());
+                return field
+                    .reject(cause, "change `from` or the order of the hops, or remove this one");
+            }
+            form = stage.hop.yields();
+        }
+        match stages.last().zip(fields.last()) {
+            None => return list.reject("the list is empty", "add a hop, or remove the setting"),
+            Some((stage, field)) if form == Form::Grant => {
+                let cause = format!(
+                    "hop {} ({}) yields an ID-JAG, which no upstream takes",
+                    stages.len(),
+                    stage.kind
+                );
+                return field.reject(cause, "add a jwt-bearer hop that redeems it");
+            }
+            Some(_) => {}
+        }
+        Some(Self {
+            audiences: stages.iter().map(|stage| stage.hop.audience().to_owned()).collect(),
+            stages,
+        })
+    }
+
+    pub fn yields(&self) -> Form {
+        self.stages.last().map_or(Form::Nothing, |stage| stage.hop.yields())
+    }
+
+    pub(crate) fn audiences(&self) -> &[String] {
+        &self.audiences
+    }
+
+    pub(crate) fn shares(&self) -> bool {
+        self.stages.iter().any(|stage| stage.hop.shares())
+    }
+
+    /// Whose account it ends in. It makes no network call.
+    pub(crate) fn account(&self, caller: Option<&Identity>) -> Result<Account, Failure> {
+        (1..).zip(&self.stages).try_fold(Account::Unchanged, |so_far, (number, stage)| {
+            let account = stage
+                .hop
+                .account(caller)
+                .map_err(|failure| Failure { hop: Some(number), ..failure })?;
+            Ok(if account == Account::Unchanged { so_far } else { account })
+        })
+    }
+
+    pub(crate) async fn walk(
+        &self,
+        walk: Walk<'_>,
+        reports: &mut Vec<HopReport>,
+    ) -> Result<Issued, Failure> {
+        let (deadline, mut earlier, mut last) =
+            (Instant::now() + walk.floor, Vec::from_iter(walk.start.clone()), None);
+        for (number, stage) in (1..).zip(&self.stages) {
+            walk.at.store(number, Ordering::Relaxed);
+            let (began, blame) =
+                (Instant::now(), |failure| Failure { hop: Some(number), ..failure });
+            let issued = stage.run(&walk, &earlier, deadline).await.map_err(blame)?;
+            let lifetime = issued.expires.map(time_left);
+            reports.push(HopReport {
+                kind: stage.kind,
+                audience: stage.hop.audience().to_owned(),
+                scope: issued.scope.clone(),
+                lifetime,
+                took: began.elapsed(),
+            });
+
+            let (needed, what) = match self.stages.get(number as usize) {
+                Some(next) => (next.timeout.min(walk.floor), "the next hop may take"),
+                None => (walk.floor, "the upstream's timeout is"),
+            };
+            if let Some(lifetime) = lifetime.filter(|lifetime| *lifetime <= needed) {
+                let detail =
+                    format!("what it issued lasts {}s, and {what} {needed:?}", lifetime.as_secs());
+                return Err(blame(Cause::ShortLifetime.because(detail)));
+            }
+            earlier.extend(issued.material.secrets().cloned());
+            last = Some(issued);
+        }
+        last.ok_or_else(|| Cause::NoCredential.because("the chain has no hop"))
+    }
+}
+
+impl Stage {
+    fn read(field: &Field<'_>) -> Option<Self> {
+        let timeout = field.duration("timeout", Duration::from_millis(1)).unwrap_or(HOP_TIMEOUT);
+        let lifetime = field.duration("lifetime", Duration::from_secs(1));
+        let (kind, hop) = hops::read(field)?;
+        Some(Self {
+            kind,
+            hop,
+            timeout,
+            lifetime,
+            breaker: Breaker::default(),
+            turns: Semaphore::new(MOST_AT_ONCE),
+        })
+    }
+
+    /// `earlier` ends with this hop's input.
+    async fn run(
+        &self,
+        walk: &Walk<'_>,
+        earlier: &[Secret],
+        deadline: Instant,
+    ) -> Result<Issued, Failure> {
+        let (began, deadline) = (Timestamp::now(), deadline.min(Instant::now() + self.timeout));
+        let late = |_| Cause::Unreachable.because("it did not answer in time");
+        let _turn = timeout_at(deadline, self.turns.acquire()).await.map_err(late)?;
+        self.breaker.admit()?;
+        let Walk { http, caller, needed_until, .. } = *walk;
+        let input = Input { http, token: earlier.last().map(Secret::expose), caller, needed_until };
+        let answer = timeout_at(deadline, self.hop.exchange(input)).await.map_err(late).flatten();
+        self.breaker.note(answer.as_ref().err(), walk.repeated);
+
+        let sent = [earlier, &self.hop.secrets()].concat();
+        let repeats = |text: &str| {
+            sent.iter().map(Secret::expose).any(|secret| {
+                text == secret || (secret.len() >= SHORTEST_SECRET && text.contains(secret))
+            })
+        };
+        let Issued { material, expires, scope } = answer.map_err(|failure| Failure {
+            error: failure.error.clone().filter(|code| !repeats(code)),
+            ..failure
+        })?;
+        if material.secrets().any(|secret| repeats(secret.expose())) {
+            return Err(Cause::Nonsense
+                .because("it handed back a token that it was given, or an earlier one"));
+        }
+        let holds = |text: &str, material: &Material| {
+            material.secrets().any(|secret| text.contains(secret.expose()))
+        };
+        Ok(Issued {
+            expires: expires.or_else(|| began.checked_add(self.lifetime?).ok()),
+            scope: scope.filter(|scope| !repeats(scope) && !holds(scope, &material)),
+            material,
+        })
+    }
+}

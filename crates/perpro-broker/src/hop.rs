@@ -1,0 +1,90 @@
+//! What a kind of hop must provide.
+
+use futures_util::future::BoxFuture;
+use jiff::Timestamp;
+use perpro_core::{Identity, Material, Secret};
+use perpro_http::Client;
+
+use crate::Failure;
+
+/// What passes from one place in a chain to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Nothing,
+    /// Only a token service may be given it.
+    CallersToken,
+    Token,
+    /// An ID-JAG, which must be redeemed.
+    Grant,
+    AwsKeys,
+}
+
+impl Form {
+    pub(crate) fn describe(self) -> &'static str {
+        match self {
+            Self::Nothing => "nothing",
+            Self::CallersToken => "the caller's own token",
+            Self::Token => "a token",
+            Self::Grant => "an ID-JAG",
+            Self::AwsKeys => "AWS keys",
+        }
+    }
+}
+
+/// Whose account a hop leads to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Account {
+    /// That of the token that it is given.
+    Unchanged,
+    Own,
+    Shared,
+}
+
+pub(crate) struct Input<'a> {
+    pub(crate) http: &'a Client,
+    /// Absent only for a hop that takes [`Form::Nothing`].
+    pub(crate) token: Option<&'a str>,
+    /// Absent if the credential is for everybody.
+    pub(crate) caller: Option<&'a Identity>,
+    /// Nothing that it issues will be used after this.
+    pub(crate) needed_until: Timestamp,
+}
+
+pub(crate) struct Issued {
+    pub(crate) material: Material,
+    pub(crate) expires: Option<Timestamp>,
+    pub(crate) scope: Option<String>,
+}
+
+pub(crate) type Exchange<'a> = BoxFuture<'a, Result<Issued, Failure>>;
+
+pub(crate) trait Hop: Send + Sync {
+    fn takes(&self, form: Form) -> bool {
+        matches!(form, Form::CallersToken | Form::Token)
+    }
+
+    fn yields(&self) -> Form {
+        Form::Token
+    }
+
+    /// For the evidence.
+    fn audience(&self) -> &str;
+
+    /// Runs on every call, before any hop of the chain is made. It must fail without a caller if
+    /// the hop needs one.
+    fn account(&self, _caller: Option<&Identity>) -> Result<Account, Failure> {
+        Ok(Account::Unchanged)
+    }
+
+    /// Whether it leads any caller to an account that is shared.
+    fn shares(&self) -> bool {
+        false
+    }
+
+    /// What it sends besides its input, and must not come back.
+    fn secrets(&self) -> Vec<Secret> {
+        Vec::new()
+    }
+
+    fn exchange<'a>(&'a self, input: Input<'a>) -> Exchange<'a>;
+}

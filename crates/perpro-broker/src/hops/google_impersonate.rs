@@ -1,0 +1,112 @@
+//! A Google service account, chosen by the caller's subject.
+
+use std::collections::HashMap;
+
+use futures_util::FutureExt;
+use jiff::Timestamp;
+use perpro_core::{Identity, Qualified};
+use perpro_http::{Address, authorize, post};
+use perpro_settings::Field;
+use serde_json::json;
+
+use super::google_sts::CLOUD_PLATFORM;
+use super::{address, scope};
+use crate::hop::{Account, Exchange, Hop, Input};
+use crate::oauth::Reply;
+use crate::{Cause, Failure, Form};
+
+struct Impersonate {
+    accounts: HashMap<Qualified, (Address, Account)>,
+    /// With one, the hop yields an ID token, as Cloud Run takes.
+    audience: Option<String>,
+    scope: String,
+}
+
+pub(super) fn read(field: &Field<'_>) -> Option<Box<dyn Hop>> {
+    let service = address(
+        field,
+        &["accounts", "audience", "scope"],
+        Some("https://iamcredentials.googleapis.com".into()),
+    );
+    let audience = field.optional("audience");
+    if audience.is_some() {
+        field.forbid(&["scope"], "with an audience it yields an ID token, which has no scope");
+    }
+    let table = field
+        .need("accounts", r#"write { "corp:alice" = "alice@PROJECT.iam.gserviceaccount.com" }"#)?;
+    let (service, entries) = (service?, table.entries());
+    let method = if audience.is_some() { "generateIdToken" } else { "generateAccessToken" };
+
+    let (mut mapped, mut uses) = (Vec::new(), HashMap::<_, u32>::new());
+    for (subject, given) in entries {
+        let subject = Qualified::parse(subject)
+            .map_or_else(|error| given.reject(error, r#"write it like "corp:alice""#), Some)?;
+        // By e-mail address only, so that two spellings cannot hide that an account is shared.
+        let email = given.text()?.to_ascii_lowercase();
+        let plain = email.contains('@')
+            && email.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"@._-".contains(&byte));
+        let url = service
+            .join(&format!("/v1/projects/-/serviceAccounts/{email}:{method}"))
+            .ok()
+            .filter(|_| plain);
+        let url =
+            url.or_else(|| given.reject("it is not a service account", "give its e-mail address"))?;
+        *uses.entry(email.clone()).or_default() += 1;
+        mapped.push((subject, email, url));
+    }
+    let accounts = mapped.into_iter().map(|(subject, email, url)| {
+        (subject, (url, if uses.get(&email) == Some(&1) { Account::Own } else { Account::Shared }))
+    });
+    Some(Box::new(Impersonate {
+        accounts: accounts.collect(),
+        audience,
+        scope: scope(field).unwrap_or(CLOUD_PLATFORM.into()),
+    }))
+}
+
+impl Impersonate {
+    fn find(&self, caller: Option<&Identity>) -> Result<&(Address, Account), Failure> {
+        let found = caller.and_then(|caller| self.accounts.get(&caller.subject));
+        found.ok_or_else(|| Cause::Unmapped.because("the subject is not in `accounts`"))
+    }
+}
+
+impl Hop for Impersonate {
+    fn takes(&self, form: Form) -> bool {
+        form == Form::Token
+    }
+
+    fn audience(&self) -> &str {
+        self.audience.as_ref().unwrap_or(&self.scope)
+    }
+
+    fn account(&self, caller: Option<&Identity>) -> Result<Account, Failure> {
+        Ok(self.find(caller)?.1)
+    }
+
+    fn shares(&self) -> bool {
+        self.accounts.values().any(|(_, account)| *account == Account::Shared)
+    }
+
+    fn exchange<'a>(&'a self, input: Input<'a>) -> Exchange<'a> {
+        let (body, key) = match &self.audience {
+            Some(audience) => (json!({ "audience": audience, "includeEmail": true }), "token"),
+            None => (
+                json!({ "scope": self.scope.split(' ').collect::<Vec<_>>(), "lifetime": "3600s" }),
+                "accessToken",
+            ),
+        };
+        let mut request = post("application/json", body.to_string());
+        authorize(&mut request, "Bearer", input.token.unwrap_or_default());
+        async move {
+            let response = input.http.exchange(&self.find(input.caller)?.0, request).await?;
+            let reply = Reply::read(&response, Timestamp::now())?;
+            let expires = reply.text("expireTime").map(str::parse).transpose();
+            reply.token(
+                key,
+                expires.map_err(|_| Cause::Nonsense.because("its expireTime is not a time"))?,
+            )
+        }
+        .boxed()
+    }
+}

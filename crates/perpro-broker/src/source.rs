@@ -1,0 +1,125 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use perpro_core::{Digest, Posture};
+use perpro_identity::Caller;
+use perpro_settings::LiveSecret;
+
+use crate::hop::Account;
+use crate::{Assertions, Cause, Chain, Failure, Form};
+
+/// Where a credential starts.
+pub enum Start {
+    Nothing,
+    Shared(LiveSecret),
+    Assertion(Assertions),
+    Caller,
+}
+
+impl Start {
+    pub fn form(&self) -> Form {
+        match self {
+            Self::Nothing => Form::Nothing,
+            Self::Shared(_) | Self::Assertion(_) => Form::Token,
+            Self::Caller => Form::CallersToken,
+        }
+    }
+}
+
+/// One way to an upstream's credential.
+pub struct Source {
+    /// Of the upstream and of all that is configured here.
+    pub(crate) id: Digest,
+    pub(crate) start: Start,
+    pub(crate) chain: Option<Chain>,
+    pub(crate) place: Option<Arc<str>>,
+    /// The upstream's timeout.
+    pub(crate) floor: Duration,
+    personal: bool,
+}
+
+impl Source {
+    /// `None` if it would hand the caller's own token to the upstream.
+    pub fn new(
+        id: Digest,
+        start: Start,
+        chain: Option<Chain>,
+        place: Option<Arc<str>>,
+        floor: Duration,
+    ) -> Option<Self> {
+        let personal = matches!(start, Start::Caller | Start::Assertion(_))
+            || chain.as_ref().is_some_and(|chain| chain.account(None).is_err());
+        (chain.is_some() || start.form() != Form::CallersToken).then_some(Self {
+            id,
+            start,
+            chain,
+            place,
+            floor,
+            personal,
+        })
+    }
+
+    /// Whether it differs from caller to caller.
+    pub fn is_personal(&self) -> bool {
+        self.personal
+    }
+
+    pub fn has_hops(&self) -> bool {
+        self.chain.is_some()
+    }
+
+    /// Whether nothing can be obtained without a caller.
+    pub fn needs_caller(&self) -> bool {
+        self.personal && self.has_hops()
+    }
+
+    /// Of each hop.
+    pub fn audiences(&self) -> &[String] {
+        self.chain.as_ref().map_or(&[], Chain::audiences)
+    }
+
+    pub fn audience(&self) -> Option<&str> {
+        match (self.audiences().last(), &self.start) {
+            (Some(last), _) => Some(last),
+            (None, Start::Assertion(assertions)) => Some(assertions.audience()),
+            (None, _) => None,
+        }
+    }
+
+    /// The weakest that any caller gets.
+    pub fn general_posture(&self) -> Posture {
+        self.posture_in(match &self.chain {
+            Some(chain) if chain.shares() => Account::Shared,
+            _ if self.personal => Account::Own,
+            _ => Account::Unchanged,
+        })
+    }
+
+    /// Fails, with no network call, for a caller who can have no credential here.
+    pub fn posture(&self, caller: Option<&Caller>) -> Result<Posture, Failure> {
+        let Some(chain) = &self.chain else { return Ok(self.posture_in(Account::Unchanged)) };
+        if self.personal && caller.is_none() {
+            return Err(Cause::NoCredential.because("its credential needs a caller"));
+        }
+        if matches!(self.start, Start::Caller) && caller.and_then(Caller::issuers_token).is_none() {
+            return Err(Cause::NoCredential
+                .because("the caller has no token from their issuer to exchange"));
+        }
+        Ok(self.posture_in(chain.account(caller.map(Caller::identity))?))
+    }
+
+    fn posture_in(&self, account: Account) -> Posture {
+        match (&self.start, account) {
+            (_, Account::Shared) | (Start::Shared(_), Account::Unchanged) => Posture::Shared,
+            (Start::Caller, _) => Posture::Delegated,
+            (Start::Assertion(_), _) | (_, Account::Own) => Posture::Asserted,
+            (Start::Nothing, _) => Posture::None,
+        }
+    }
+
+    /// Reads a shared secret's file again, and says whether it changed. While the file is being
+    /// replaced it may be missing, and the secret stays as it was.
+    pub fn refresh(&self) -> bool {
+        matches!(&self.start, Start::Shared(secret) if secret.refresh().unwrap_or(false))
+    }
+}

@@ -1,0 +1,37 @@
+use std::sync::Arc;
+
+use crate::Secret;
+
+/// What an upstream is given for one caller.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Credential {
+    pub material: Material,
+    /// The header or variable for a token. Without one it is a bearer.
+    pub place: Option<Arc<str>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Material {
+    Token(Secret),
+    Aws(Arc<AwsKeys>),
+}
+
+/// Temporary keys, and what requests are signed for.
+#[derive(Debug, PartialEq)]
+pub struct AwsKeys {
+    pub id: Secret,
+    pub key: Secret,
+    pub session: Secret,
+    pub region: String,
+    pub service: String,
+}
+
+impl Material {
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        let secrets = match self {
+            Self::Token(token) => [Some(token), None],
+            Self::Aws(keys) => [Some(&keys.key), Some(&keys.session)],
+        };
+        secrets.into_iter().flatten()
+    }
+}

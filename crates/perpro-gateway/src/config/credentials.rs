@@ -1,0 +1,148 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderValue;
+use perpro_broker::{Assertions, Chain, Form, Source, Start};
+use perpro_core::Digest;
+use perpro_settings::{Field, suggest};
+
+use super::upstreams::{header_name, variable_name};
+use crate::sources::Sources;
+
+const KEYS: [&str; 7] = ["from", "issuers", "secret", "audience", "header", "env", "hops"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum From {
+    Caller,
+    Assertion,
+    Shared,
+    None,
+}
+
+const FROM: [(&str, From); 4] = [
+    ("caller", From::Caller),
+    ("assertion", From::Assertion),
+    ("shared", From::Shared),
+    ("none", From::None),
+];
+
+/// What a credential's settings depend on.
+pub(super) struct Upstream<'a> {
+    pub(super) field: &'a Field<'a>,
+    pub(super) name: &'a str,
+    /// Of its assertions, unless they name one.
+    pub(super) audience: String,
+    pub(super) timeout: Duration,
+    pub(super) issuers: &'a [String],
+}
+
+impl Upstream<'_> {
+    pub(super) fn sources(&self) -> Option<Sources> {
+        let given = self.field.need(
+            "credential",
+            r#"add credential.from = "caller", "assertion", "shared" or "none""#,
+        )?;
+        let several = given.items().len() > 1;
+        let taken = std::cell::RefCell::new(Vec::new());
+        let issuer = |item: &Field<'_>| {
+            let name = item.string()?;
+            if !self.issuers.contains(&name) {
+                return item.reject(
+                    format_args!("there is no issuer `{name}`"),
+                    suggest(&name, self.issuers.iter().map(String::as_str)),
+                );
+            }
+            if taken.borrow().contains(&name) {
+                return item.reject(
+                    format_args!("`{name}` has a credential already"),
+                    "give each issuer one: there is no fallback",
+                );
+            }
+            taken.borrow_mut().push(name.clone());
+            Some(name)
+        };
+        let sources = given.list(|field| {
+            let named = match several {
+                true => field.need("issuers", "say whose callers it is for: there is no fallback"),
+                false => field.get("issuers"),
+            };
+            Some((named.and_then(|names| names.list(issuer)), Arc::new(self.source(field)?)))
+        });
+        sources.map(Sources)
+    }
+
+    fn source(&self, field: &Field<'_>) -> Option<Source> {
+        let start = self.start(field.only(&KEYS))?;
+        let chain = match field.get("hops") {
+            Some(hops) => Some(Chain::read(&hops, start.form())?),
+            None => None,
+        };
+        let place = self.place(field, chain.as_ref().map_or(start.form(), Chain::yields));
+        let id = Digest::of_parts([self.name, &field.value.content().to_string()]);
+        Source::new(id, start, chain, place.map(Into::into), self.timeout).or_else(|| {
+            field.reject(
+                r#"from = "caller" has no hop, and the caller's own token never goes to an upstream"#,
+                r#"add a hop, like kind = "token-exchange", or use from = "assertion""#,
+            )
+        })
+    }
+
+    fn start(&self, field: &Field<'_>) -> Option<Start> {
+        let from = field
+            .need("from", r#"say "caller", "assertion", "shared" or "none""#)?
+            .choice(&FROM)?;
+        if from != From::Shared {
+            field.forbid(&["secret"], r#"it applies only with from = "shared""#);
+        }
+        if from != From::Assertion {
+            field.forbid(&["audience"], "only an assertion, or a hop, has an audience");
+        }
+        Some(match from {
+            From::None => Start::Nothing,
+            From::Caller => Start::Caller,
+            From::Assertion => Start::Assertion(Assertions::new(
+                field.optional("audience").unwrap_or(self.audience.clone()),
+            )),
+            // The secret is then the client's, in the first hop.
+            From::Shared if field.get("secret").is_none() && field.get("hops").is_some() => {
+                Start::Nothing
+            }
+            From::Shared => {
+                let given = field.need("secret", r#"write secret = { env = "VARIABLE" }"#)?;
+                let secret = given.live_secret()?;
+                if self.field.get("url").is_some()
+                    && HeaderValue::from_str(secret.current().expose()).is_err()
+                {
+                    return given.reject(
+                        "it cannot stand in an HTTP header",
+                        "remove its line breaks and control characters",
+                    );
+                }
+                Start::Shared(secret)
+            }
+        })
+    }
+
+    /// The header or variable in which the upstream gets a token.
+    fn place(&self, field: &Field<'_>, form: Form) -> Option<String> {
+        match form {
+            Form::Nothing => {
+                field.forbid(&["header", "env"], r#"nothing is sent with from = "none""#)
+            }
+            Form::AwsKeys => field
+                .forbid(&["header", "env"], "AWS keys sign requests, or go in AWS's own variables"),
+            _ if self.field.get("command").is_some() => {
+                field.forbid(&["header"], "a stdio server gets its credential in a variable");
+                let name = field
+                    .need("env", "name the variable in which the server expects its credential")?;
+                return variable_name(&name, name.text()?);
+            }
+            _ => {
+                field.forbid(&["env"], "an HTTP server gets its credential in a header");
+                let name = field.get("header")?;
+                return header_name(&name, name.text()?).map(|name| name.to_string());
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,28 @@
+//! Reads settings one at a time, each with its place, so that a mistake comes with a remedy.
+
+mod field;
+mod secret;
+mod value;
+
+use std::fmt;
+
+use perpro_core::Printable;
+
+pub use field::{Field, Notes, suggest};
+pub use secret::LiveSecret;
+pub use value::{Data, Document, Origin, Value};
+
+#[derive(Debug)]
+pub struct Problem {
+    /// `file:line`, or a variable's name.
+    pub place: String,
+    pub cause: String,
+    pub remedy: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [place, cause, remedy] = [&self.place, &self.cause, &self.remedy].map(Printable);
+        write!(f, "{place}: {cause}\n  help: {remedy}")
+    }
+}
