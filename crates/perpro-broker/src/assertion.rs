@@ -139,7 +139,7 @@ impl Assertions {
         let actors = identity.into_iter().flat_map(|identity| &identity.actors);
         let claims = Claims {
             iss: &signer.issuer,
-            sub: identity.map_or(GATEWAY, |identity| identity.subject.as_str()),
+            sub: identity.map_or(GATEWAY, |identity| identity.principal.name()),
             aud: &self.audience,
             iat,
             exp,

@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use crate::{Cause, Failure};
 
-/// This many callers must fail in a row before the rest are turned away.
-const TRIPS_AT: u32 = 5;
+/// This many people must fail in a row before the rest are turned away.
+const TRIPS_AT: usize = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_ASKED: Duration = Duration::from_secs(60);
@@ -28,52 +28,56 @@ impl BackOff {
         self.last = Some((Instant::now() + pause, failure.clone()));
     }
 
-    pub(crate) fn has_failed(&self) -> bool {
-        self.last.is_some()
-    }
-
-    pub(crate) fn last_failure(&self) -> Failure {
-        self.last.as_ref().map_or_else(
-            || Cause::NoCredential.because("nothing was tried"),
-            |(_, failure)| failure.clone(),
-        )
-    }
-
     pub(crate) fn pausing(&self) -> Option<&Failure> {
         self.last.as_ref().filter(|(until, _)| Instant::now() < *until).map(|(_, failure)| failure)
     }
 }
 
+#[derive(Default)]
+struct Outage {
+    /// The first who failed. One person's tokens may be the cause, so each counts once.
+    people: Vec<String>,
+    back_off: BackOff,
+}
+
 /// For one hop, over all of its callers.
 #[derive(Default)]
-pub(crate) struct Breaker(Mutex<(u32, BackOff)>);
+pub(crate) struct Breaker(Mutex<Outage>);
 
 impl Breaker {
-    /// Once it has tripped, one exchange is let through after each pause.
-    pub(crate) fn admit(&self) -> Result<(), Failure> {
-        let (_, back_off) = &mut *self.0.lock();
-        if let Some(failure) = back_off.pausing() {
-            return Err(Failure {
+    pub(crate) fn check(&self) -> Result<(), Failure> {
+        self.0.lock().back_off.pausing().map_or(Ok(()), |failure| {
+            Err(Failure {
                 detail: format!("{}, and is being given a rest", failure.detail),
                 ..failure.clone()
-            });
-        }
-        if let Some((_, failure)) = back_off.last.clone() {
+            })
+        })
+    }
+
+    /// Once it has tripped, one exchange is let through after each pause. Those who tripped it
+    /// do not take that turn from others.
+    pub(crate) fn admit(&self, person: &str) -> Result<(), Failure> {
+        self.check()?;
+        let Outage { people, back_off } = &mut *self.0.lock();
+        if let Some((_, failure)) =
+            back_off.last.clone().filter(|_| !people.iter().any(|known| known == person))
+        {
             back_off.add(&Failure { pause: None, ..failure });
         }
         Ok(())
     }
 
-    /// One caller's `repeated` failures do not count, since their token may be the cause.
-    pub(crate) fn note(&self, failure: Option<&Failure>, repeated: bool) {
-        let mut state = self.0.lock();
+    pub(crate) fn note(&self, person: &str, failure: Option<&Failure>) {
+        let mut outage = self.0.lock();
         let Some(failure) = failure.filter(|failure| failure.cause == Cause::Unreachable) else {
-            *state = Default::default();
+            *outage = Outage::default();
             return;
         };
-        state.0 = state.0.saturating_add(u32::from(!repeated));
-        if failure.pause.is_some() || (state.0 >= TRIPS_AT && !state.1.has_failed()) {
-            state.1.add(failure);
+        if outage.people.len() < TRIPS_AT && !outage.people.iter().any(|known| known == person) {
+            outage.people.push(person.to_owned());
+            if outage.people.len() == TRIPS_AT {
+                outage.back_off.add(failure);
+            }
         }
     }
 }

@@ -43,13 +43,12 @@ impl Broker {
             }
             _ => {
                 let entry = self.cache.entry(source, caller);
-                let walk = |repeated| {
+                let walk = || {
                     let (broker, source, caller, entry) =
                         (self.clone(), source.clone(), caller.cloned(), entry.clone());
                     async move {
-                        let walked = broker
-                            .walk(&source, caller.as_ref(), repeated, &entry.at, &mut Vec::new())
-                            .await;
+                        let walked =
+                            broker.walk(&source, caller.as_ref(), &entry.at, &mut Vec::new()).await;
                         walked.inspect_err(|failure| {
                             tracing::warn!(
                                 audience = source.audience(),
@@ -62,17 +61,17 @@ impl Broker {
                 entry.get(deadline, walk).await?
             }
         };
-        Ok(Some(Credential { material, place: source.place.clone() }))
+        let until = caller.filter(|_| source.has_hops()).map(Caller::expires);
+        Ok(Some(Credential { material, place: source.place.clone(), until }))
     }
 
     /// For a credential that the upstream rejected. Says whether another can be had.
     pub fn evict(&self, source: &Source, caller: Option<&Caller>, credential: &Credential) -> bool {
-        if source.has_hops() {
-            self.cache
-                .entry(source, caller.filter(|_| source.is_personal()))
-                .evict(&credential.material);
-        }
         source.has_hops()
+            && self
+                .cache
+                .entry(source, caller.filter(|_| source.is_personal()))
+                .evict(&credential.material)
     }
 
     /// Walks the chain afresh, and tells how each hop went.
@@ -88,7 +87,6 @@ impl Broker {
                 .walk(
                     source,
                     caller.filter(|_| source.is_personal()),
-                    false,
                     &AtomicU32::new(1),
                     &mut reports,
                 )
@@ -99,6 +97,10 @@ impl Broker {
         (reports, failure)
     }
 
+    pub fn forget(&self, revoked: impl Fn(&Caller) -> bool) {
+        self.cache.forget(revoked);
+    }
+
     pub fn tidy(&self) {
         self.cache.tidy();
     }
@@ -107,7 +109,7 @@ impl Broker {
         &self,
         source: &Source,
         caller: Option<&Caller>,
-        repeated: bool,
+
         at: &AtomicU32,
         reports: &mut Vec<HopReport>,
     ) -> Result<Issued, Failure> {
@@ -129,7 +131,6 @@ impl Broker {
             start,
             needed_until,
             floor,
-            repeated,
             at,
         };
         chain.walk(walk, reports).await.map_err(|failure| {

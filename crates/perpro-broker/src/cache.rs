@@ -19,6 +19,7 @@ use crate::hop::Issued;
 use crate::{Cause, Failure, Source, Start};
 
 const MOST_ENTRIES: u64 = 50_000;
+const A_WHILE: Duration = Duration::from_secs(30);
 const UNUSED_FOR: Duration = Duration::from_secs(3600);
 
 /// The whole verified input of a chain.
@@ -43,6 +44,7 @@ type Walked = watch::Receiver<Option<Result<Material, Failure>>>;
 
 struct Held {
     material: Material,
+    obtained: Instant,
     renew_at: Timestamp,
     until: Timestamp,
 }
@@ -52,10 +54,13 @@ struct State {
     held: Option<Held>,
     walking: Option<Walked>,
     back_off: BackOff,
+    /// Present once the upstream has rejected a credential, until one has served for a while.
+    rejections: Option<BackOff>,
 }
 
 pub(crate) struct Entry {
     state: Mutex<State>,
+    caller: Option<Caller>,
     /// When the caller's token does.
     ends: Timestamp,
     floor: Duration,
@@ -99,11 +104,20 @@ impl Cache {
             let ends = caller.map_or(Timestamp::MAX, Caller::expires);
             Arc::new(Entry {
                 state: Mutex::default(),
+                caller: caller.cloned(),
                 ends,
                 floor: source.floor,
                 at: AtomicU32::new(1),
             })
         })
+    }
+
+    pub(crate) fn forget(&self, revoked: impl Fn(&Caller) -> bool) {
+        for (key, _) in
+            self.0.iter().filter(|(_, entry)| entry.caller.as_ref().is_some_and(&revoked))
+        {
+            self.0.invalidate(&*key);
+        }
     }
 
     /// Drops what has expired.
@@ -113,12 +127,11 @@ impl Cache {
 }
 
 impl Entry {
-    /// `walk` is told whether the one before it failed. It runs on a task of its own, since those
-    /// who wait for it may give up and others come.
+    /// `walk` runs on a task of its own, since those who wait for it may give up and others come.
     pub(crate) async fn get<F>(
         self: &Arc<Self>,
         deadline: Instant,
-        walk: impl FnOnce(bool) -> F,
+        walk: impl FnOnce() -> F,
     ) -> Result<Material, Failure>
     where
         F: Future<Output = Result<Issued, Failure>> + Send + 'static,
@@ -126,15 +139,19 @@ impl Entry {
         let mut walked = {
             let (mut state, now) = (self.state.lock(), Timestamp::now());
             state.held.take_if(|held| now >= held.until);
-            let due = state.held.as_ref().is_none_or(|held| now >= held.renew_at);
-            if due && state.walking.is_none() && state.back_off.pausing().is_none() {
-                state.walking = Some(self.clone().start(walk(state.back_off.has_failed())));
+            let State { held, walking, back_off, rejections } = &mut *state;
+            let pausing = || back_off.pausing().or_else(|| rejections.as_ref()?.pausing());
+            let start = || self.clone().start(walk());
+            if let Some(held) = held {
+                if now >= held.renew_at && pausing().is_none() {
+                    walking.get_or_insert_with(start);
+                }
+                return Ok(held.material.clone());
             }
-            match (&state.held, &state.walking) {
-                (Some(held), _) => return Ok(held.material.clone()),
-                (None, Some(walked)) => walked.clone(),
-                (None, None) => return Err(state.back_off.last_failure()),
+            if let Some(failure) = pausing().filter(|_| walking.is_none()) {
+                return Err(failure.clone());
             }
+            walking.get_or_insert_with(start).clone()
         };
         let answer = Box::pin(timeout_at(deadline, walked.wait_for(Option::is_some))).await;
         answer.ok().and_then(|answer| answer.ok()?.clone()).unwrap_or_else(|| {
@@ -143,8 +160,17 @@ impl Entry {
         })
     }
 
-    pub(crate) fn evict(&self, material: &Material) {
-        self.state.lock().held.take_if(|held| held.material == *material);
+    /// Says whether a new one is worth trying.
+    pub(crate) fn evict(&self, material: &Material) -> bool {
+        let State { held, rejections, .. } = &mut *self.state.lock();
+        if let Some(rejected) = held.take_if(|held| held.material == *material) {
+            match rejections {
+                Some(back_off) if rejected.obtained.elapsed() < A_WHILE => back_off
+                    .add(&Cause::Rejected.because("the upstream rejects each new credential")),
+                _ => *rejections = Some(BackOff::default()),
+            }
+        }
+        rejections.as_ref().is_none_or(|back_off| back_off.pausing().is_none())
     }
 
     fn start(
@@ -174,6 +200,11 @@ impl Entry {
             true => good_until.checked_sub(time_left(good_until) / 3).ok()?,
             false => Timestamp::MAX,
         };
-        Some(Held { material: issued.material.clone(), renew_at, until: good_until.min(self.ends) })
+        Some(Held {
+            material: issued.material.clone(),
+            obtained: Instant::now(),
+            renew_at,
+            until: good_until.min(self.ends),
+        })
     }
 }

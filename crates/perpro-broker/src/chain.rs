@@ -52,8 +52,7 @@ pub(crate) struct Walk<'a> {
     pub(crate) needed_until: Timestamp,
     /// The last credential must last this long, and the walk no longer.
     pub(crate) floor: Duration,
-    /// Whether the last walk for this caller failed.
-    pub(crate) repeated: bool,
+
     /// The hop under way, for those who stop waiting.
     pub(crate) at: &'a AtomicU32,
 }
@@ -103,8 +102,17 @@ impl Chain {
         &self.audiences
     }
 
-    pub(crate) fn shares(&self) -> bool {
-        self.stages.iter().any(|stage| stage.hop.shares())
+    /// The weakest that it ends in for any caller.
+    pub(crate) fn general_account(&self) -> Account {
+        self.stages
+            .iter()
+            .map(|stage| stage.hop.general_account())
+            .rfind(|account| *account != Account::Unchanged)
+            .unwrap_or(Account::Unchanged)
+    }
+
+    pub(crate) fn hops_mut(&mut self) -> impl Iterator<Item = &mut Box<dyn Hop>> {
+        self.stages.iter_mut().map(|stage| &mut stage.hop)
     }
 
     /// Whose account it ends in. It makes no network call.
@@ -123,6 +131,9 @@ impl Chain {
         walk: Walk<'_>,
         reports: &mut Vec<HopReport>,
     ) -> Result<Issued, Failure> {
+        for (number, stage) in (1..).zip(&self.stages) {
+            stage.breaker.check().map_err(|failure| Failure { hop: Some(number), ..failure })?;
+        }
         let (deadline, mut earlier, mut last) =
             (Instant::now() + walk.floor, Vec::from_iter(walk.start.clone()), None);
         for (number, stage) in (1..).zip(&self.stages) {
@@ -134,7 +145,7 @@ impl Chain {
             reports.push(HopReport {
                 kind: stage.kind,
                 audience: stage.hop.audience().to_owned(),
-                scope: issued.scope.clone(),
+                scope: issued.scope.as_deref().or(stage.hop.scope()).map(String::from),
                 lifetime,
                 took: began.elapsed(),
             });
@@ -177,14 +188,22 @@ impl Stage {
         earlier: &[Secret],
         deadline: Instant,
     ) -> Result<Issued, Failure> {
-        let (began, deadline) = (Timestamp::now(), deadline.min(Instant::now() + self.timeout));
-        let late = |_| Cause::Unreachable.because("it did not answer in time");
-        let _turn = timeout_at(deadline, self.turns.acquire()).await.map_err(late)?;
-        self.breaker.admit()?;
+        let queued =
+            |_| Cause::Unreachable.because("the call's time ran out behind other exchanges");
+        let _turn = timeout_at(deadline, self.turns.acquire()).await.map_err(queued)?;
+        let person = walk.caller.map_or("", |caller| caller.principal.name());
+        self.breaker.admit(person)?;
+        let (began, own_deadline) = (Timestamp::now(), Instant::now() + self.timeout);
         let Walk { http, caller, needed_until, .. } = *walk;
         let input = Input { http, token: earlier.last().map(Secret::expose), caller, needed_until };
-        let answer = timeout_at(deadline, self.hop.exchange(input)).await.map_err(late).flatten();
-        self.breaker.note(answer.as_ref().err(), walk.repeated);
+        let answer = timeout_at(deadline.min(own_deadline), self.hop.exchange(input)).await;
+        // An attempt that the call's deadline cut short says nothing of the provider.
+        let telling = answer.is_ok() || own_deadline <= deadline;
+        let answer =
+            answer.unwrap_or_else(|_| Err(Cause::Unreachable.because("it did not answer in time")));
+        if telling {
+            self.breaker.note(person, answer.as_ref().err());
+        }
 
         let sent = [earlier, &self.hop.secrets()].concat();
         let repeats = |text: &str| {

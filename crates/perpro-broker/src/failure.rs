@@ -17,6 +17,8 @@ pub enum Cause {
     Unreachable,
     Nonsense,
     ShortLifetime,
+    /// The upstream has rejected one new credential after another.
+    Rejected,
 }
 
 impl Cause {
@@ -28,6 +30,7 @@ impl Cause {
             Self::Unreachable => "hop_unreachable",
             Self::Nonsense => "hop_nonsense",
             Self::ShortLifetime => "short_lifetime",
+            Self::Rejected => "credential_rejected",
         }
     }
 

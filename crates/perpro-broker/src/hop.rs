@@ -2,7 +2,7 @@
 
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
-use perpro_core::{Identity, Material, Secret};
+use perpro_core::{Identity, Material, Qualified, Secret};
 use perpro_http::Client;
 
 use crate::Failure;
@@ -13,6 +13,7 @@ pub enum Form {
     Nothing,
     /// Only a token service may be given it.
     CallersToken,
+    Assertion,
     Token,
     /// An ID-JAG, which must be redeemed.
     Grant,
@@ -24,6 +25,7 @@ impl Form {
         match self {
             Self::Nothing => "nothing",
             Self::CallersToken => "the caller's own token",
+            Self::Assertion => "the gateway's assertion",
             Self::Token => "a token",
             Self::Grant => "an ID-JAG",
             Self::AwsKeys => "AWS keys",
@@ -38,6 +40,12 @@ pub(crate) enum Account {
     Unchanged,
     Own,
     Shared,
+}
+
+pub(crate) struct Mapping {
+    pub(crate) subject: Qualified,
+    pub(crate) name: String,
+    pub(crate) account: Account,
 }
 
 pub(crate) struct Input<'a> {
@@ -60,7 +68,7 @@ pub(crate) type Exchange<'a> = BoxFuture<'a, Result<Issued, Failure>>;
 
 pub(crate) trait Hop: Send + Sync {
     fn takes(&self, form: Form) -> bool {
-        matches!(form, Form::CallersToken | Form::Token)
+        matches!(form, Form::CallersToken | Form::Assertion | Form::Token)
     }
 
     fn yields(&self) -> Form {
@@ -70,15 +78,25 @@ pub(crate) trait Hop: Send + Sync {
     /// For the evidence.
     fn audience(&self) -> &str;
 
+    /// What it asks for.
+    fn scope(&self) -> Option<&str> {
+        None
+    }
+
     /// Runs on every call, before any hop of the chain is made. It must fail without a caller if
     /// the hop needs one.
     fn account(&self, _caller: Option<&Identity>) -> Result<Account, Failure> {
         Ok(Account::Unchanged)
     }
 
-    /// Whether it leads any caller to an account that is shared.
-    fn shares(&self) -> bool {
-        false
+    /// The weakest that it leads any caller to.
+    fn general_account(&self) -> Account {
+        Account::Unchanged
+    }
+
+    /// The accounts that it maps subjects to, to be marked if several subjects have one.
+    fn mappings(&mut self) -> Vec<&mut Mapping> {
+        Vec::new()
     }
 
     /// What it sends besides its input, and must not come back.

@@ -20,7 +20,8 @@ impl Start {
     pub fn form(&self) -> Form {
         match self {
             Self::Nothing => Form::Nothing,
-            Self::Shared(_) | Self::Assertion(_) => Form::Token,
+            Self::Shared(_) => Form::Token,
+            Self::Assertion(_) => Form::Assertion,
             Self::Caller => Form::CallersToken,
         }
     }
@@ -59,6 +60,18 @@ impl Source {
         })
     }
 
+    /// Marks each account that several subjects are mapped to, in any of these.
+    pub fn find_shared_accounts<'a>(sources: impl Iterator<Item = &'a mut Self>) {
+        let hops = sources.flat_map(|source| &mut source.chain).flat_map(Chain::hops_mut);
+        let mut mappings: Vec<_> = hops.flat_map(|hop| hop.mappings()).collect();
+        mappings.sort_by(|a, b| a.name.cmp(&b.name));
+        for alike in mappings.chunk_by_mut(|a, b| a.name == b.name) {
+            if alike.array_windows().any(|[a, b]| a.subject != b.subject) {
+                alike.iter_mut().for_each(|mapping| mapping.account = Account::Shared);
+            }
+        }
+    }
+
     /// Whether it differs from caller to caller.
     pub fn is_personal(&self) -> bool {
         self.personal
@@ -88,15 +101,16 @@ impl Source {
 
     /// The weakest that any caller gets.
     pub fn general_posture(&self) -> Posture {
-        self.posture_in(match &self.chain {
-            Some(chain) if chain.shares() => Account::Shared,
-            _ if self.personal => Account::Own,
-            _ => Account::Unchanged,
-        })
+        self.posture_in(self.chain.as_ref().map_or(Account::Unchanged, Chain::general_account))
     }
 
     /// Fails, with no network call, for a caller who can have no credential here.
     pub fn posture(&self, caller: Option<&Caller>) -> Result<Posture, Failure> {
+        if self.personal && caller.is_some_and(|caller| caller.identity().subject().is_none()) {
+            return Err(
+                Cause::NoCredential.because("it needs a person, and a deployment token names none")
+            );
+        }
         let Some(chain) = &self.chain else { return Ok(self.posture_in(Account::Unchanged)) };
         if self.personal && caller.is_none() {
             return Err(Cause::NoCredential.because("its credential needs a caller"));

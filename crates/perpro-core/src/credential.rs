@@ -8,6 +8,8 @@ pub struct Credential {
     pub material: Material,
     /// The header or variable for a token. Without one it is a bearer.
     pub place: Option<Arc<str>>,
+    /// When the token that it was exchanged for expires. After that it serves only its own request.
+    pub until: Option<jiff::Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,9 +1,38 @@
-use crate::{Digest, Name, Qualified};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Mandate, Name, Qualified};
+
+/// Whose authority is used.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Principal {
+    Subject(Qualified),
+    /// No person. `key` tells one value of its token from the next.
+    Deployment {
+        read_only: bool,
+        key: String,
+    },
+}
+
+impl Principal {
+    /// The subject, or the name of the credential. Only a subject has a colon.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Subject(subject) => subject.as_str(),
+            Self::Deployment { read_only: false, .. } => "PERPRO_TOKEN",
+            Self::Deployment { read_only: true, .. } => "PERPRO_READ_TOKEN",
+        }
+    }
+}
 
 /// Who asks. Plain data that proves nothing: the gateway acts only for a verified `Caller`.
-#[derive(Clone, Debug)]
+///
+/// Minted tokens are stored in this form, so a new field needs a default.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Identity {
-    pub subject: Qualified,
+    pub principal: Principal,
     /// For display only.
     pub name: Option<String>,
     /// Outermost first.
@@ -15,37 +44,75 @@ pub struct Identity {
     pub scopes: Vec<String>,
     /// The issuer's claims, as the text of a JSON object.
     pub claims: Box<str>,
+    /// The dispatcher that minted it, or an ancestor of it.
+    pub minter: Option<String>,
+    /// Its own, apart from its ancestors'.
+    pub mandate: Option<Arc<Mandate>>,
+    /// Who delegated to it.
+    pub parent: Option<Arc<Identity>>,
 }
 
 impl Identity {
     /// A subject in a workspace, and nothing more.
     pub fn new(subject: Qualified, workspace: Name) -> Self {
+        Self::of(Principal::Subject(subject), workspace)
+    }
+
+    pub fn of(principal: Principal, workspace: Name) -> Self {
+        let (name, actors, client, context, groups, scopes, minter, mandate, parent) =
+            Default::default();
         Self {
-            subject,
-            name: None,
-            actors: Vec::new(),
-            client: None,
+            principal,
+            name,
+            actors,
+            client,
             workspace,
-            context: None,
-            groups: Vec::new(),
-            scopes: Vec::new(),
+            context,
+            groups,
+            scopes,
             claims: "{}".into(),
+            minter,
+            mandate,
+            parent,
         }
+    }
+
+    pub fn subject(&self) -> Option<&Qualified> {
+        match &self.principal {
+            Principal::Subject(subject) => Some(subject),
+            Principal::Deployment { .. } => None,
+        }
+    }
+
+    pub fn issuer(&self) -> Option<&str> {
+        self.subject().map(Qualified::issuer)
+    }
+
+    /// Itself, then its ancestors.
+    pub fn lineage(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |identity| identity.parent.as_deref())
+    }
+
+    /// All that bind it, nearest first.
+    pub fn mandates(&self) -> impl Iterator<Item = &Mandate> {
+        self.lineage().filter_map(|identity| identity.mandate.as_deref())
     }
 
     pub fn owner(&self) -> Owner {
         // No name is empty, so the empty string can stand for "absent".
         let fixed = [
-            self.subject.as_str(),
+            self.principal.name(),
             self.client.as_ref().map_or("", Qualified::as_str),
             self.workspace.as_str(),
             self.context.as_ref().map_or("", Name::as_str),
+            self.mandates().next().map_or("", |mandate| &mandate.id),
+            self.minter.as_deref().unwrap_or_default(),
         ];
         Owner(Digest::of_parts(fixed.into_iter().chain(self.actors.iter().map(Qualified::as_str))))
     }
 }
 
-/// Subject, actors, client, workspace and context as one key. It survives a token's renewal.
+/// Subject, actors, client, workspace, context and mandate as one key. It survives a token's renewal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Owner(Digest);
 

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 /// The gateway's own issuer name.
 pub const LOCAL: &str = "local";
 
+/// Stands as the issuer of a name that a parent chose for its sub-agent, which nobody vouches for.
+pub const DELEGATE: &str = "delegate";
 const LONGEST: usize = 1024;
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]

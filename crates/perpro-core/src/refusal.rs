@@ -7,6 +7,9 @@ pub enum RefusalCode {
     Denied,
     InvalidArguments,
     CredentialUnavailable,
+    BudgetExhausted,
+    OperationConflict,
+    OperationRepeated,
     /// The call did not run.
     UpstreamUnavailable,
     /// The call may have run.

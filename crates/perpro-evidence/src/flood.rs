@@ -21,6 +21,7 @@ enum Party {
     Strangers,
     /// Holders of tokens that are genuine, and no longer or not here accepted.
     Lapsed,
+    Deployment,
     Subject(Qualified),
 }
 
@@ -58,6 +59,7 @@ impl Flood {
         } = *refusal;
         let party = match (asker.subject, asker.credential) {
             (Some(subject), _) => Party::Subject(subject.clone()),
+            (None, Some(_)) if asker.workspace.is_some() => Party::Deployment,
             (None, Some(_)) => Party::Lapsed,
             (None, None) => Party::Strangers,
         };

@@ -49,7 +49,7 @@ pub enum Effect {
 /// The fields that say who asked.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Asker<'a> {
-    /// Written even when null: nobody was verified.
+    /// Written even when null: nobody was verified, or no person.
     pub subject: Option<&'a Qualified>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<&'a str>,
@@ -63,12 +63,15 @@ pub struct Asker<'a> {
     pub workspace: Option<&'a Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context: Option<&'a Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mandate: Option<&'a str>,
 }
 
 impl<'a> Asker<'a> {
     pub fn new(identity: &'a Identity, credential: &'a str) -> Self {
         Self {
-            subject: Some(&identity.subject),
+            subject: identity.subject(),
+            mandate: identity.mandates().next().map(|mandate| &*mandate.id),
             name: identity.name.as_deref(),
             actors: &identity.actors,
             client: identity.client.as_ref(),
@@ -101,7 +104,7 @@ record! {
     source: &'a str,
     /// What the client said of itself.
     declared: &'a str,
-    method: &'a str,
+    objective: &'a str, operation: uuid::Uuid, method: &'a str,
     upstream: &'a str,
     tool: &'a str,
     prompt: &'a str,
@@ -129,8 +132,10 @@ hop: u32, error: &'a str,
     /// Of a catalog or a definition.
     digest: Digest,
     before: Digest,
-    /// The operating-system account that ran a command.
-    operator: &'a str,
+    /// The operating-system account that ran a command, or the caller of the admin API.
+operator: &'a str,
+/// Of a token, apart from whom it speaks for.
+created_by: &'a str, parent: &'a str,
 }
 
 impl Record<'_> {

@@ -22,6 +22,7 @@ pub struct Filter {
     pub actor: Option<String>,
     pub workspace: Option<String>,
     pub context: Option<String>,
+    pub mandate: Option<String>,
     pub upstream: Option<String>,
     /// With or without `upstream__`.
     pub tool: Option<String>,
@@ -46,6 +47,7 @@ struct Fields<'a> {
     actors: Vec<Text<'a>>,
     workspace: Option<Text<'a>>,
     context: Option<Text<'a>>,
+    mandate: Option<Text<'a>>,
     upstream: Option<Text<'a>>,
     tool: Option<Text<'a>>,
     verdict: Option<Text<'a>>,
@@ -62,6 +64,7 @@ impl Filter {
             (&self.subject, &record.subject),
             (&self.workspace, &record.workspace),
             (&self.context, &record.context),
+            (&self.mandate, &record.mandate),
             (&self.upstream, &record.upstream),
             (&self.verdict, &record.verdict),
             (&self.cause, &record.cause),

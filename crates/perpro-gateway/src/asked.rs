@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderName, StatusCode};
 use perpro_core::{Identity, clip};
 use perpro_evidence::{Asker, Record};
 use perpro_identity::Caller;
@@ -11,6 +11,7 @@ use perpro_policy::{Standing, TargetKind};
 use perpro_wire::{
     Arguments, Capabilities, Era, Level, Method, Object, Request, RpcError, Version, meta, mirror,
 };
+use uuid::Uuid;
 
 use crate::refusal::Refusal;
 use crate::route::{Route, UpstreamSession};
@@ -26,7 +27,7 @@ pub struct Visit {
     pub session: Option<Arc<Session>>,
     /// Whether the client takes an event stream.
     pub streams: bool,
-    /// Only the `Mcp-*` ones are read, and only to be compared with the body.
+    /// Only `Idempotency-Key` is read, and the `Mcp-*` ones to be compared with the body.
     pub headers: HeaderMap,
 }
 
@@ -66,6 +67,7 @@ pub(crate) struct Asked {
     pub(crate) level: Option<Level>,
     pub(crate) progress_token: Option<Bytes>,
     pub(crate) declared: Option<String>,
+    operation: Option<Bytes>,
 }
 
 /// `clientInfo` as one short text.
@@ -114,6 +116,7 @@ impl Asked {
             capabilities: Capabilities::NONE,
             level: None,
             declared: None,
+            operation: meta.given(meta::OPERATION).cloned(),
             gateway,
             visit,
             outlet,
@@ -178,6 +181,25 @@ impl Asked {
             self.capabilities = session.capabilities.clone();
         }
         Ok(())
+    }
+
+    /// A request that meant to name one and failed must not run as if it had named none.
+    pub(crate) fn operation(&self) -> Result<Option<Uuid>, Box<Refusal>> {
+        let headers = self
+            .visit
+            .headers
+            .get_all(const { HeaderName::from_static("idempotency-key") })
+            .iter()
+            .map(|value| value.as_bytes());
+        let read = |raw: &[u8]| Uuid::try_parse(str::from_utf8(raw).ok()?.trim_matches('"')).ok();
+        let mut given = self.operation.as_deref().into_iter().chain(headers).map(read);
+        match given.next() {
+            None => Ok(None),
+            Some(first) if first.is_some() && given.all(|other| other == first) => Ok(first),
+            Some(_) => {
+                Err(Refusal::invalid("An operation id is one UUID, in _meta or Idempotency-Key"))
+            }
+        }
     }
 
     pub(crate) fn era(&self) -> Era {

@@ -8,32 +8,65 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use parking_lot::RwLock;
-use perpro_core::{Digest, Identity};
-use perpro_identity::{Cause, Minted, MintedTokens, Rejection};
-use perpro_store::{Store, StoreError, Token};
+use perpro_core::{Digest, Name, Qualified};
+use perpro_identity::{Caller, Cause, Minted, Registry, Rejection};
+use perpro_store::{Cutoff, Store, StoreError, Token};
 use perpro_upstream::Holder;
 use perpro_wire::List;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 
 use crate::Gateway;
 use crate::route::Route;
 
 /// How often the gateway looks for revocations and accepted definitions.
 pub(crate) const POLL_EVERY: Duration = Duration::from_millis(250);
-/// Past this without a look, a revocation may have been missed, so minted tokens are refused.
+/// Past this without a look, a revocation may have been missed, so tokens are refused.
 const LONGEST_BLIND: Duration = Duration::from_secs(5);
 
 pub(crate) struct Changes {
     store: Store,
     view: RwLock<View>,
+    /// The last change that the view has. Held while catching up.
+    seen: Mutex<i64>,
     revocations: watch::Sender<()>,
 }
 
 struct View {
-    change: i64,
     polled: Instant,
     /// Since this process started, until they expire. Earlier ones are seen at first use.
     revoked: HashMap<String, Timestamp>,
+    /// By name.
+    cutoffs: HashMap<String, Vec<Cutoff>>,
+}
+
+impl View {
+    fn add(&mut self, cutoffs: Vec<Cutoff>) {
+        for cutoff in cutoffs {
+            let alike = self.cutoffs.entry(cutoff.name.clone()).or_default();
+            alike.retain(|other| {
+                (&other.kind, &other.workspace) != (&cutoff.kind, &cutoff.workspace)
+            });
+            alike.push(cutoff);
+        }
+    }
+
+    fn has_revoked(&self, caller: &Caller) -> bool {
+        let identity = caller.identity();
+        let names = [
+            ("subject", identity.subject().map(Qualified::as_str)),
+            ("context", identity.context.as_ref().map(Name::as_str)),
+            ("credential", Some(caller.credential())),
+        ];
+        let cut_off = |(kind, name): (&str, Option<&str>)| {
+            name.and_then(|name| self.cutoffs.get(name)).into_iter().flatten().any(|cutoff| {
+                cutoff.kind == kind
+                    && (cutoff.workspace.is_empty()
+                        || cutoff.workspace == identity.workspace.as_str())
+                    && (kind == "credential" || caller.may_predate(cutoff.at))
+            })
+        };
+        self.revoked.contains_key(caller.credential()) || names.into_iter().any(cut_off)
+    }
 }
 
 async fn load_accepted(store: &Store, route: &Route) -> Result<bool, StoreError> {
@@ -43,73 +76,94 @@ async fn load_accepted(store: &Store, route: &Route) -> Result<bool, StoreError>
 
 impl Changes {
     pub(crate) async fn load(store: Store, routes: &[Arc<Route>]) -> Result<Self, StoreError> {
-        let view = View {
-            change: store.changes().await?,
+        let seen = store.changes().await?;
+        let mut view = View {
             polled: Instant::now(),
             revoked: HashMap::default(),
+            cutoffs: HashMap::default(),
         };
+        view.add(store.cutoffs_since(0).await?);
         for route in routes.iter().filter(|route| route.outline.pin) {
             load_accepted(&store, route).await?;
         }
-        Ok(Self { store, view: view.into(), revocations: watch::Sender::new(()) })
+        Ok(Self {
+            store,
+            view: view.into(),
+            seen: seen.into(),
+            revocations: watch::Sender::new(()),
+        })
     }
 
-    pub(crate) async fn poll(self: Arc<Self>, gateway: Arc<Gateway>) {
-        if let Err(error) = self.catch_up(&gateway).await
-            && !*gateway.draining.borrow()
+    fn has_revoked(&self, caller: &Caller) -> bool {
+        self.view.read().has_revoked(caller)
+    }
+}
+
+impl Gateway {
+    pub(crate) async fn poll_changes(self: Arc<Self>) {
+        if let Err(error) = self.catch_up().await
+            && !*self.draining.borrow()
         {
             tracing::error!("cannot look for revocations: {error}");
         }
     }
 
-    async fn catch_up(&self, gateway: &Gateway) -> Result<(), StoreError> {
-        let (started, seen) = (Instant::now(), self.view.read().change);
-        let change = self.store.changes().await?;
-        if change != seen {
-            let (revoked, now) = (self.store.revoked_since(seen).await?, Timestamp::now());
+    /// Afterwards, all that was stored before it began is in force.
+    pub(crate) async fn catch_up(&self) -> Result<(), StoreError> {
+        let Changes { store, view, seen, revocations } = &*self.changes;
+        let mut seen = seen.lock().await;
+        let (started, change) = (Instant::now(), store.changes().await?);
+        if change != *seen {
+            let (revoked, cutoffs) =
+                (store.revoked_since(*seen).await?, store.cutoffs_since(*seen).await?);
             {
-                let mut view = self.view.write();
-                view.revoked.extend(revoked);
+                let (mut view, now) = (view.write(), Timestamp::now());
                 view.revoked.retain(|_, expires| *expires > now);
+                view.revoked.extend(revoked);
+                view.add(cutoffs);
             }
-            self.revocations.send_replace(());
-            for route in gateway.routes.iter().filter(|route| route.outline.pin) {
-                if load_accepted(&self.store, route).await? {
-                    gateway.hub.list_changed(route.index, Holder::Gateway, List::Tools);
+            revocations.send_replace(());
+            self.cut_off_revoked();
+            for route in self.routes.iter().filter(|route| route.outline.pin) {
+                if load_accepted(store, route).await? {
+                    self.hub.list_changed(route.index, Holder::Gateway, List::Tools);
                 }
             }
         }
-        let mut view = self.view.write();
-        (view.change, view.polled) = (change, started);
+        (*seen, view.write().polled) = (change, started);
         Ok(())
+    }
+
+    fn cut_off_revoked(&self) {
+        let revoked = |caller: &Caller| self.changes.has_revoked(caller);
+        self.rounds.forget(revoked);
+        self.broker.forget(revoked);
+        for route in &self.routes {
+            route.upstream.cut_off(|kept| {
+                kept.users.are_gone(revoked, |caller| self.verifier.admit(caller).is_ok())
+            });
+        }
     }
 }
 
-impl MintedTokens for Changes {
+impl Registry for Changes {
     fn find(&self, hash: Digest) -> BoxFuture<'_, Result<Option<Minted>, Rejection>> {
-        let minted =
-            |Token {
-                 id, subject, groups, actors, workspace, context, expires, revoked, ..
-             }| Minted {
-                id,
-                identity: Identity { groups, actors, context, ..Identity::new(subject, workspace) },
-                expires,
-                revoked: revoked.is_some(),
-            };
-        async move {
-            Ok(self
-                .store
-                .token(hash)
-                .await
-                .map_err(|error| Cause::Unverifiable.because(error))?
-                .map(minted))
-        }
-        .boxed()
+        let minted = |Token { id, identity, expires, revoked, .. }| Minted {
+            id,
+            identity,
+            expires,
+            revoked: revoked.is_some(),
+        };
+        let rejection = |error| match error {
+            StoreError::Damaged(_) => Cause::Claim.because(error),
+            _ => Cause::Unverifiable.because(error),
+        };
+        async move { Ok(self.store.token(hash).await.map_err(rejection)?.map(minted)) }.boxed()
     }
 
-    fn check(&self, id: &str) -> Result<(), Rejection> {
+    fn check(&self, caller: &Caller) -> Result<(), Rejection> {
         let view = self.view.read();
-        if view.revoked.contains_key(id) {
+        if view.has_revoked(caller) {
             Err(Cause::Revoked.into())
         } else if view.polled.elapsed() > LONGEST_BLIND {
             Err(Cause::Unverifiable.because("the database has not answered about revocations"))
@@ -118,8 +172,8 @@ impl MintedTokens for Changes {
         }
     }
 
-    fn withdrawn<'a>(&'a self, id: &'a str) -> BoxFuture<'a, ()> {
+    fn withdrawn<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, ()> {
         let mut revocations = self.revocations.subscribe();
-        async move { _ = revocations.wait_for(|()| self.check(id).is_err()).await }.boxed()
+        async move { _ = revocations.wait_for(|()| self.check(caller).is_err()).await }.boxed()
     }
 }

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -16,13 +17,16 @@ use crate::catalog::Shelf;
 use crate::changes::{Changes, POLL_EVERY};
 use crate::config::Config;
 use crate::hub::Hub;
+use crate::ledger::Ledger;
 use crate::pipeline::Rounds;
 use crate::route::Route;
 use crate::seal::Seal;
 use crate::session::Sessions;
 use crate::steps::Underway;
+use crate::tokens::Minter;
 
 const TIDY_EVERY: Duration = Duration::from_millis(500);
+const PURGE_EVERY: Duration = Duration::from_secs(60);
 /// How long cancelled requests get to record their outcomes.
 const LAST_RECORDS: Duration = Duration::from_secs(2);
 
@@ -42,6 +46,12 @@ pub struct Gateway {
     pub(crate) verifier: Verifier,
     pub(crate) routes: Vec<Arc<Route>>,
     pub(crate) views: Vec<(String, Patterns)>,
+    pub(crate) minters: Vec<Minter>,
+    /// By issuer.
+    pub(crate) job_tokens: BTreeMap<String, Duration>,
+    pub(crate) operations_kept: Duration,
+    pub(crate) changes: Arc<Changes>,
+    pub(crate) ledger: Ledger,
     pub(crate) store: Store,
     pub(crate) log: Log,
     pub(crate) digests: Digests,
@@ -53,12 +63,25 @@ pub struct Gateway {
     pub(crate) underway: Arc<Underway>,
     pub(crate) draining: watch::Sender<bool>,
     pub(crate) broker: Arc<Broker>,
+    pub(crate) public_url: String,
     authorization_servers: Vec<String>,
 }
 
 impl Gateway {
     pub async fn start(config: Config) -> Result<Arc<Self>, StartError> {
-        let Config { outline, listener, limits, mut issuers, upstreams, views, .. } = config;
+        let Config {
+            outline,
+            listener,
+            limits,
+            mut issuers,
+            upstreams,
+            views,
+            minters,
+            job_tokens,
+            deployments,
+            operations_kept,
+            ..
+        } = config;
         let store = Store::open(&outline.state_dir).await?;
         let log = Log::open(&outline.state_dir, &store, outline.rotate_bytes).await?;
         let version = concat!("perpro ", env!("CARGO_PKG_VERSION"));
@@ -84,6 +107,7 @@ impl Gateway {
             issuer.audiences.push(format!("{}/mcp", listener.public_url()));
         }
         let gateway = Arc::new(Self {
+            public_url: listener.public_url(),
             authorization_servers: issuers.iter().map(|issuer| issuer.url.clone()).collect(),
             verifier: Verifier::start(
                 issuers,
@@ -91,7 +115,13 @@ impl Gateway {
                 outline.workspaces,
                 limits,
                 &client,
-            ),
+            )
+            .with_deployments(deployments),
+            ledger: Ledger::start(store.clone()),
+            minters,
+            job_tokens,
+            operations_kept,
+            changes,
             digests: Digests::load(&store).await?,
             seal: Seal::load(&store).await?,
             policy: outline.policy,
@@ -108,8 +138,9 @@ impl Gateway {
             hub,
             broker,
         });
-        tokio::spawn(every(POLL_EVERY, Arc::downgrade(&gateway), move |gateway| {
-            changes.clone().poll(gateway)
+        tokio::spawn(every(POLL_EVERY, Arc::downgrade(&gateway), Self::poll_changes));
+        tokio::spawn(every(PURGE_EVERY, Arc::downgrade(&gateway), async |gateway| {
+            drop(gateway.store.purge().await)
         }));
         tokio::spawn(every(TIDY_EVERY, Arc::downgrade(&gateway), async |gateway| gateway.tidy()));
         Ok(gateway)
@@ -122,6 +153,14 @@ impl Gateway {
     /// The keys that assertions are checked with, as a JSON Web Key Set.
     pub fn key_set(&self) -> &str {
         self.broker.signer().key_set()
+    }
+
+    /// Whether a `resource` parameter names this gateway.
+    pub fn is_resource(&self, url: &str) -> bool {
+        let path = url
+            .split_at_checked(self.public_url.len())
+            .filter(|(origin, _)| origin.eq_ignore_ascii_case(&self.public_url));
+        path.is_some_and(|(_, path)| matches!(path, "" | "/" | "/mcp") || path.starts_with("/mcp/"))
     }
 
     pub fn authorization_servers(&self) -> &[String] {
@@ -189,6 +228,7 @@ impl Gateway {
         let _ = tokio::time::timeout(LAST_RECORDS, self.settled()).await;
         self.rounds.clear();
         join_all(self.routes.iter().map(|route| route.upstream.close())).await;
+        self.ledger.flush().await;
         self.log.close().await;
         self.store.close().await;
     }

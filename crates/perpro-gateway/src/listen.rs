@@ -97,7 +97,7 @@ impl Asked {
         let mut committed = authorize(self, &resolved)?
             .broker(resolved.route.deadline())
             .await?
-            .commit(Id::generate(), 1)
+            .commit(Id::generate(), 1, None)
             .await?;
         let (topic, receipt) = (topic(resolved.name.clone()), &mut committed.receipt);
         receipt.mark_sent();

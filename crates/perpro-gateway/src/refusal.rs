@@ -183,6 +183,7 @@ impl Refusal {
                 ("condition_error", Some(rule), Some(error.kind.to_owned()))
             }
             Verdict::NoRule => ("no_rule", None, None),
+            Verdict::Beyond { cause, detail } => (cause, None, Some(detail.to_owned())),
         };
         Err(Box::new(Self {
             rule: rule.map(|rule| rule.name.clone()),
@@ -236,7 +237,7 @@ impl Asked {
     pub(crate) async fn record_refusal(&self, refusal: &Refusal) -> Result<Id, Unrecorded> {
         let Refusal { told, cause, detail, hop, error, rule, upstream, target, arguments } =
             refusal;
-        tracing::debug!(subject = ?self.identity().subject.as_str(), cause, "refused a request");
+        tracing::debug!(subject = ?self.identity().principal.name(), cause, "refused a request");
         let record = Record {
             verdict: Some(perpro_evidence::Verdict::Deny),
             code: told.code(),
@@ -247,6 +248,7 @@ impl Asked {
             rule: rule.as_deref(),
             upstream: upstream.as_deref(),
             arguments: *arguments,
+            operation: self.operation().unwrap_or_default(),
             ..self.record()
         };
         let written = self.gateway.log.refuse(match target {

@@ -9,7 +9,7 @@ use perpro_core::{Credential, Digest, Posture};
 use perpro_http::Client;
 use perpro_identity::Caller;
 use perpro_policy::Patterns;
-use perpro_upstream::{Fault, Upstream};
+use perpro_upstream::{Fault, Holder, Upstream};
 use perpro_wire::{Capabilities, Era};
 use tokio::time::Instant;
 
@@ -17,14 +17,22 @@ use crate::Sources;
 use crate::catalog::Slots;
 use crate::config::{UpstreamConfig, UpstreamOutline};
 use crate::hub::Hub;
+use crate::users::Users;
 
-pub(crate) type UpstreamSession = Arc<perpro_upstream::Session<Slots>>;
+pub(crate) type UpstreamSession = Arc<perpro_upstream::Session<Kept>>;
+
+/// What the gateway keeps with an upstream session.
+#[derive(Default)]
+pub(crate) struct Kept {
+    pub(crate) catalogs: Slots,
+    pub(crate) users: Users,
+}
 
 /// One upstream, with all that the gateway keeps about it.
 pub(crate) struct Route {
     pub(crate) index: usize,
     pub(crate) outline: UpstreamOutline,
-    pub(crate) upstream: Upstream<Slots>,
+    pub(crate) upstream: Upstream<Kept>,
     pub(crate) sources: Sources,
     pub(crate) record: Vec<String>,
     pub(crate) skip_schema: Patterns,
@@ -115,13 +123,17 @@ impl Route {
                 (true, true) => FixedState::default().hash_one(caller.fingerprint()),
                 (true, false) => FixedState::default().hash_one(&caller.identity().scopes),
             };
-        self.upstream.session(
+        let session = self.upstream.session(
             caller.owner(),
             caller.identity(),
             variant,
             capabilities.abilities(),
             era,
-        )
+        );
+        if session.holder() != Holder::Gateway {
+            session.attached.users.add(caller);
+        }
+        session
     }
 
     /// Whether the gateway's own session shows what every caller would see.

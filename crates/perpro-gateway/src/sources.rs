@@ -26,7 +26,7 @@ impl Sources {
     ) -> Result<(&Arc<Source>, Posture), Failure> {
         let applies = |(issuers, source): &(Option<&[String]>, &Arc<Source>)| match caller {
             Some(caller) => issuers.is_none_or(|issuers| {
-                issuers.iter().any(|issuer| issuer == caller.identity().subject.issuer())
+                issuers.iter().any(|issuer| Some(&**issuer) == caller.identity().issuer())
             }),
             None => !source.needs_caller(),
         };

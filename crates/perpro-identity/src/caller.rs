@@ -4,6 +4,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use perpro_core::{Digest, Identity, Owner, Secret};
 
+use crate::claims::LEEWAY;
 use crate::issuer::Issuer;
 
 /// What the gateway verified about one request. Only a [`Verifier`](crate::Verifier) makes one.
@@ -15,6 +16,7 @@ struct Verified {
     owner: Owner,
     fingerprint: Digest,
     credential: String,
+    issued: Option<Timestamp>,
     expires: Timestamp,
     proof: Proof,
 }
@@ -24,6 +26,7 @@ pub(crate) enum Proof {
     Signature { token: Secret, issuer: Arc<Issuer>, key: Digest },
     Introspection { token: Secret, until: Timestamp },
     Minted,
+    Deployment,
 }
 
 impl Caller {
@@ -31,14 +34,22 @@ impl Caller {
         identity: Identity,
         hash: Digest,
         credential: String,
-        expires: Timestamp,
+        (issued, expires): (Option<Timestamp>, Timestamp),
         proof: Proof,
     ) -> Self {
         let owner = identity.owner();
         let parts = [hash.as_bytes().as_slice(), owner.as_bytes()].into_iter();
         let fingerprint =
             Digest::of_parts(parts.chain(identity.scopes.iter().map(String::as_bytes)));
-        Self(Arc::new(Verified { identity, owner, fingerprint, credential, expires, proof }))
+        Self(Arc::new(Verified {
+            identity,
+            owner,
+            fingerprint,
+            credential,
+            issued,
+            expires,
+            proof,
+        }))
     }
 
     pub fn identity(&self) -> &Identity {
@@ -58,13 +69,19 @@ impl Caller {
     pub fn issuers_token(&self) -> Option<&Secret> {
         match self.proof() {
             Proof::Signature { token, .. } | Proof::Introspection { token, .. } => Some(token),
-            Proof::Minted => None,
+            Proof::Minted | Proof::Deployment => None,
         }
     }
 
     /// Names the credential without revealing it.
     pub fn credential(&self) -> &str {
         &self.0.credential
+    }
+
+    /// Whether an issuer's token may have been issued before `moment`, by our clock.
+    pub fn may_predate(&self, moment: Timestamp) -> bool {
+        self.issuers_token().is_some()
+            && self.0.issued.is_none_or(|issued| issued.duration_since(moment) <= LEEWAY)
     }
 
     /// The expiry that the credential states.
@@ -79,6 +96,6 @@ impl Caller {
 
 impl fmt::Debug for Caller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Caller").field(&self.identity().subject).finish()
+        f.debug_tuple("Caller").field(&self.identity().principal.name()).finish()
     }
 }

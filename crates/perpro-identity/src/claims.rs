@@ -1,7 +1,7 @@
 //! From an issuer's claims, in the shapes that real providers give them, to an [`Identity`].
 
 use jiff::{SignedDuration, Timestamp};
-use perpro_core::{Identity, Name, NameError, Qualified, clip};
+use perpro_core::{Identity, Name, NameError, Principal, Qualified, clip};
 use serde_json::{Map, Value};
 
 use crate::{Cause, IssuerSettings, Rejection, Workspace};
@@ -132,7 +132,7 @@ impl Claims {
             }
         }
         Ok(Identity {
-            subject: qualify("subject", &self.subject(&names.subject)?)?,
+            principal: Principal::Subject(qualify("subject", &self.subject(&names.subject)?)?),
             name: display.map(|name| clip(name, 256).to_owned()),
             actors: self
                 .actors(most_actors)?
@@ -156,6 +156,9 @@ impl Claims {
             groups,
             scopes,
             claims: self.text.into(),
+            minter: None,
+            mandate: None,
+            parent: None,
         })
     }
 

@@ -2,6 +2,7 @@
 
 mod caller;
 mod claims;
+mod deployment;
 mod introspection;
 mod issuer;
 mod jwt;
@@ -12,8 +13,9 @@ mod verifier;
 
 pub use caller::Caller;
 pub use claims::ClaimNames;
+pub use deployment::DeploymentToken;
 pub use introspection::Introspection;
 pub use issuer::{IssuerSettings, KeySource, Workspace};
-pub use minted::{MINTED_PREFIX, Minted, MintedTokens};
+pub use minted::{MINTED_PREFIX, Minted, Registry};
 pub use rejection::{Cause, Rejection};
-pub use verifier::Verifier;
+pub use verifier::{Verifier, names_issuers_token};

@@ -2,7 +2,7 @@ use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use perpro_core::{Digest, Identity};
 
-use crate::Rejection;
+use crate::{Caller, Rejection};
 
 /// Every token of the gateway's own starts with this, so none is ever sent to an issuer.
 pub const MINTED_PREFIX: &str = "perpro_";
@@ -14,13 +14,11 @@ pub struct Minted {
     pub revoked: bool,
 }
 
-/// Where the gateway's own tokens are kept.
-pub trait MintedTokens: Send + Sync {
+/// Knows the gateway's own tokens, and what has been revoked.
+pub trait Registry: Send + Sync {
     fn find(&self, hash: Digest) -> BoxFuture<'_, Result<Option<Minted>, Rejection>>;
-
     /// Runs on every request, so it must not wait.
-    fn check(&self, id: &str) -> Result<(), Rejection>;
-
-    /// Ends once [`Self::check`] fails for this token.
-    fn withdrawn<'a>(&'a self, id: &'a str) -> BoxFuture<'a, ()>;
+    fn check(&self, caller: &Caller) -> Result<(), Rejection>;
+    /// Ends once [`Self::check`] fails for this caller.
+    fn withdrawn<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, ()>;
 }

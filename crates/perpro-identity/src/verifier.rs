@@ -4,23 +4,32 @@ use std::time::Duration;
 use foldhash::fast::RandomState;
 use jiff::{SignedDuration, Timestamp};
 use moka::sync::Cache;
-use perpro_core::{Digest, Limits, Name, Secret};
+use perpro_core::{Digest, Identity, Limits, Name, Secret};
 use perpro_http::Client;
 
 use crate::caller::Proof;
 use crate::claims::LEEWAY;
 use crate::issuer::Issuer;
 use crate::jwt::Jwt;
-use crate::{Caller, Cause, IssuerSettings, MINTED_PREFIX, MintedTokens, Rejection};
+use crate::{Caller, Cause, DeploymentToken, IssuerSettings, MINTED_PREFIX, Registry, Rejection};
 
 const REMEMBERED_BYTES: u64 = 64 << 20;
 /// How often an open stream looks at its credential, apart from expiry and revocation.
 const RECHECK: SignedDuration = SignedDuration::from_secs(5);
 
+const HASHED: &str = "sha256:";
+const HASH_DIGITS: usize = 24;
+
+/// Whether this is how the evidence names a token from an issuer.
+pub fn names_issuers_token(credential: &str) -> bool {
+    credential.strip_prefix(HASHED).is_some_and(|digits| digits.len() == HASH_DIGITS)
+}
+
 /// Turns a bearer token into a [`Caller`].
 pub struct Verifier {
     issuers: Vec<Arc<Issuer>>,
-    minted: Option<Arc<dyn MintedTokens>>,
+    registry: Option<Arc<dyn Registry>>,
+    deployments: Vec<DeploymentToken>,
     workspaces: Vec<Name>,
     limits: Limits,
     /// By the hash of the whole token. An entry spares the proof, never [`Self::check`].
@@ -31,7 +40,7 @@ impl Verifier {
     /// Keeps the issuers' keys fresh in the background, so it needs a Tokio runtime.
     pub fn start(
         issuers: Vec<IssuerSettings>,
-        minted: Option<Arc<dyn MintedTokens>>,
+        registry: Option<Arc<dyn Registry>>,
         workspaces: Vec<Name>,
         limits: Limits,
         client: &Client,
@@ -45,10 +54,20 @@ impl Verifier {
         }
         let proven = Cache::builder()
             .max_capacity(REMEMBERED_BYTES)
-            .weigher(|_, caller: &Caller| 1024 + 3 * caller.identity().claims.len() as u32)
+            .weigher(|_, caller: &Caller| {
+                let weight = |identity: &Identity| {
+                    1024 + 3 * identity.claims.len()
+                        + identity.mandate.as_ref().map_or(0, |_| 16 << 10)
+                };
+                caller.identity().lineage().map(weight).sum::<usize>() as u32
+            })
             .time_to_live(Duration::from_secs(3600))
             .build_with_hasher(RandomState::default());
-        Self { issuers, minted, workspaces, limits, proven }
+        Self { issuers, registry, deployments: Vec::new(), workspaces, limits, proven }
+    }
+
+    pub fn with_deployments(self, deployments: Vec<DeploymentToken>) -> Self {
+        Self { deployments, ..self }
     }
 
     pub async fn verify(&self, token: &str) -> Result<Caller, Rejection> {
@@ -56,6 +75,9 @@ impl Verifier {
             return Err(Cause::TooLarge.into());
         }
         let hash = Digest::of(token.as_bytes());
+        if let Some(caller) = self.deployments.iter().find_map(|token| token.caller_for(&hash)) {
+            return Ok(caller.clone());
+        }
         if let Some(caller) = self.proven.get(&hash).filter(|caller| self.check(caller).is_ok()) {
             return Ok(caller);
         }
@@ -76,12 +98,12 @@ impl Verifier {
             let left = end.duration_since(Timestamp::now());
             let pause =
                 tokio::time::sleep(left.clamp(SignedDuration::ZERO, RECHECK).unsigned_abs());
-            match (&self.minted, caller.proof()) {
-                (Some(minted), Proof::Minted) => tokio::select! {
+            match &self.registry {
+                Some(registry) => tokio::select! {
                     () = pause => {}
-                    () = minted.withdrawn(caller.credential()) => return,
+                    () = registry.withdrawn(&caller) => return,
                 },
-                _ => pause.await,
+                None => pause.await,
             }
             match (self.check(&caller), caller.proof()) {
                 (Ok(()), _) => {}
@@ -123,12 +145,19 @@ impl Verifier {
         if !self.workspaces.contains(workspace) {
             return Err(Cause::Workspace.because(format_args!("`{workspace}` is not declared")));
         }
-        match (&self.minted, caller.proof()) {
-            (Some(minted), Proof::Minted) => minted.check(caller.credential()),
-            (_, Proof::Signature { issuer, key, .. }) if !issuer.still_has(key) => {
+        let principal = &caller.identity().principal;
+        if caller.identity().subject().is_none()
+            && !self.deployments.iter().any(|token| token.is(principal))
+        {
+            return Err(Cause::Revoked
+                .because("the deployment token that it was delegated from has changed"));
+        }
+        match (caller.proof(), &self.registry) {
+            (Proof::Signature { issuer, key, .. }, _) if !issuer.still_has(key) => {
                 Err(Cause::UnknownKey.into())
             }
-            _ => Ok(()),
+            (Proof::Deployment, _) | (_, None) => Ok(()),
+            (_, Some(registry)) => registry.check(caller),
         }
     }
 
@@ -136,7 +165,7 @@ impl Verifier {
         if token.starts_with(MINTED_PREFIX) {
             return self.find_minted(hash).await;
         }
-        let credential = format!("sha256:{}", hash.short(24));
+        let credential = [HASHED, &hash.short(HASH_DIGITS)].concat();
         let (issuer, claims, proof) = match Jwt::split(token) {
             Some(jwt) => {
                 let (algorithm, claims) = (jwt.algorithm()?, jwt.claims()?);
@@ -167,8 +196,9 @@ impl Verifier {
             (None, Proof::Introspection { .. }) => Timestamp::MAX,
             (None, _) => return Err(genuine(Cause::Claim.because("`exp`: it is missing"))),
         };
+        let issued = claims.time("iat").map_err(genuine)?;
         let identity = claims.identify(&issuer.settings, self.limits.actors).map_err(genuine)?;
-        Ok(Caller::new(identity, hash, credential, expires, proof))
+        Ok(Caller::new(identity, hash, credential, (issued, expires), proof))
     }
 
     fn issuer_of(&self, iss: Option<&str>) -> Option<&Arc<Issuer>> {
@@ -179,12 +209,12 @@ impl Verifier {
     }
 
     async fn find_minted(&self, hash: Digest) -> Result<Caller, Rejection> {
-        let tokens = self.minted.as_ref().ok_or(Cause::UnknownToken)?;
+        let tokens = self.registry.as_ref().ok_or(Cause::UnknownToken)?;
         let token = tokens.find(hash).await?.ok_or(Cause::UnknownToken)?;
         if token.revoked {
             return Err(Rejection::from(Cause::Revoked).of(&token.id));
         }
-        Ok(Caller::new(token.identity, hash, token.id, token.expires, Proof::Minted))
+        Ok(Caller::new(token.identity, hash, token.id, (None, token.expires), Proof::Minted))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The rules of perpro, as pure functions.
 
 mod condition;
+mod mandate;
 mod patterns;
 mod policy;
 mod rule;
@@ -8,6 +9,7 @@ mod target;
 pub mod uri;
 
 pub use condition::{Condition, ConditionError};
+pub use mandate::{Bounds, TermsError};
 pub use patterns::Patterns;
 pub use policy::{Explanation, Policy, Standing, Verdict};
 pub use rule::{Effect, Rule, What, Who};

@@ -1,11 +1,15 @@
-use perpro_core::{Digest, Identity};
+use std::collections::BTreeMap;
+
+use perpro_core::{Digest, Identity, Name, Principal};
 use perpro_wire::Node;
 
 use crate::condition::Facts;
-use crate::{ConditionError, Effect, Rule, Target, TargetKind};
+use crate::{Bounds, ConditionError, Effect, Rule, Target, TargetKind};
 
 pub struct Policy {
     rules: Vec<Rule>,
+    /// The upstreams that serve only some workspaces.
+    confined: BTreeMap<String, Vec<Name>>,
     hash: Digest,
 }
 
@@ -17,6 +21,11 @@ pub enum Verdict<'a> {
     /// A condition could not be evaluated, which refuses the call whatever its rule's effect.
     Error(&'a Rule, ConditionError),
     NoRule,
+    /// It lies beyond what this caller can have, whatever the rules say.
+    Beyond {
+        cause: &'static str,
+        detail: &'static str,
+    },
 }
 
 /// How one rule met one call.
@@ -31,14 +40,17 @@ pub enum Explanation {
 
 /// The rules whose caller fields match one caller.
 pub struct Standing<'a> {
+    policy: &'a Policy,
     caller: &'a Identity,
     rules: Vec<(usize, &'a Rule)>,
+    /// A delegated call must pass as each of its ancestors too.
+    parent: Option<Box<Standing<'a>>>,
 }
 
 impl Policy {
     /// `hash` names this set of rules in the evidence.
-    pub fn new(rules: Vec<Rule>, hash: Digest) -> Self {
-        Self { rules, hash }
+    pub fn new(rules: Vec<Rule>, hash: Digest, confined: BTreeMap<String, Vec<Name>>) -> Self {
+        Self { rules, confined, hash }
     }
 
     pub fn hash(&self) -> Digest {
@@ -50,9 +62,13 @@ impl Policy {
     }
 
     pub fn standing<'a>(&'a self, caller: &'a Identity) -> Standing<'a> {
-        let rules =
-            self.rules.iter().enumerate().filter(|(_, rule)| rule.who.check(caller).is_ok());
-        Standing { caller, rules: rules.collect() }
+        let rules = self
+            .rules
+            .iter()
+            .enumerate()
+            .filter(|(_, rule)| rule.who.check(caller, rule.effect).is_ok());
+        let parent = caller.parent.as_deref().map(|parent| Box::new(self.standing(parent)));
+        Standing { policy: self, caller, rules: rules.collect(), parent }
     }
 
     pub fn explain(
@@ -64,7 +80,7 @@ impl Policy {
         let facts = Facts { caller, target, arguments: Some(arguments) };
         let explain = |rule: &Rule| match rule
             .who
-            .check(caller)
+            .check(caller, rule.effect)
             .and_then(|()| rule.what.check(target, rule.effect))
         {
             Err(field) => Explanation::Mismatch(field),
@@ -98,33 +114,91 @@ impl<'a> Standing<'a> {
 
     /// Whether it is worth asking this upstream what it has of this kind.
     pub fn reaches(&self, upstream: &str, kind: TargetKind) -> bool {
-        self.rules
-            .iter()
-            .any(|(_, rule)| rule.effect == Effect::Allow && rule.what.reaches(upstream, kind))
+        let allows = |(_, rule): &(usize, &Rule)| {
+            rule.effect == Effect::Allow && rule.what.reaches(upstream, kind)
+        };
+        let within =
+            |mandate| Bounds::of(mandate).is_some_and(|bounds| bounds.reaches(upstream, kind));
+        self.serves(upstream)
+            && self.rules.iter().any(allows)
+            && self.caller.mandate.as_deref().is_none_or(within)
+            && self.parent.as_ref().is_none_or(|parent| parent.reaches(upstream, kind))
     }
 
     /// Callers with the same key see the same things, so they can share a filtered list.
     pub fn key(&self) -> Digest {
+        let mandate = self.caller.mandate.as_deref();
         let personal = self
             .rules
             .iter()
             .filter_map(|(_, rule)| rule.when.as_ref())
-            .any(|when| when.reads_caller());
+            .any(|when| when.reads_caller())
+            || mandate.and_then(Bounds::of).is_some_and(Bounds::reads_caller);
         let caller = if personal { format!("{:?}", self.caller) } else { String::new() };
+        let terms = mandate
+            .map(|mandate| format!("{:?}", (&mandate.terms.tools, &mandate.terms.when)))
+            .unwrap_or_default();
         let places: Vec<u8> =
             self.rules.iter().flat_map(|(place, _)| place.to_le_bytes()).collect();
-        Digest::of_parts([places.as_slice(), caller.as_bytes()])
+        let parent = self.parent.as_ref().map(|parent| parent.key()).unwrap_or_default();
+        let (workspace, read_only) =
+            (self.caller.workspace.as_str(), [u8::from(self.is_read_only())]);
+        Digest::of_parts([
+            &*places,
+            caller.as_bytes(),
+            terms.as_bytes(),
+            parent.as_bytes(),
+            workspace.as_bytes(),
+            &read_only,
+        ])
+    }
+
+    fn serves(&self, upstream: &str) -> bool {
+        self.policy
+            .confined
+            .get(upstream)
+            .is_none_or(|workspaces| workspaces.contains(&self.caller.workspace))
+    }
+
+    fn is_read_only(&self) -> bool {
+        matches!(self.caller.principal, Principal::Deployment { read_only: true, .. })
     }
 
     fn judge(&self, target: &Target, arguments: Option<Node<'_>>) -> Verdict<'a> {
         let facts = Facts { caller: self.caller, target, arguments };
+        if !self.serves(target.upstream()) {
+            return Verdict::Beyond {
+                cause: "other_workspace",
+                detail: "the upstream does not serve this workspace",
+            };
+        }
+        if self.is_read_only() && target.access().is_write() {
+            return Verdict::Beyond { cause: "read_only_token", detail: "the token only reads" };
+        }
+        let verdict = self.by_rules(&facts);
+        if !matches!(verdict, Verdict::Allow(_)) {
+            return verdict;
+        }
+        let within =
+            |mandate| Bounds::of(mandate).ok_or("the mandate's terms are unusable")?.check(&facts);
+        if let Some(Err(detail)) = self.caller.mandate.as_deref().map(within) {
+            return Verdict::Beyond { cause: "outside_mandate", detail };
+        }
+        match self.parent.as_ref().map(|parent| parent.judge(target, arguments)) {
+            None | Some(Verdict::Allow(_)) => verdict,
+            Some(refusal) => refusal,
+        }
+    }
+
+    fn by_rules(&self, facts: &Facts<'_>) -> Verdict<'a> {
+        let Facts { target, arguments, .. } = *facts;
         let (mut allowed, mut failed) = (None, None);
         for &(_, rule) in
             self.rules.iter().filter(|(_, rule)| rule.what.check(target, rule.effect).is_ok())
         {
             let open =
                 arguments.is_none() && rule.when.as_ref().is_some_and(|when| when.reads_call());
-            match (holds(rule, &facts), rule.effect) {
+            match (holds(rule, facts), rule.effect) {
                 (Ok(true), Effect::Deny) => return Verdict::Deny(rule),
                 (Err(error), _) if !open => failed = failed.or(Some(Verdict::Error(rule, error))),
                 (Ok(true) | Err(_), Effect::Allow) => {

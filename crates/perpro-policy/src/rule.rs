@@ -1,4 +1,4 @@
-use perpro_core::{Access, Identity, Name, Qualified};
+use perpro_core::{Access, DELEGATE, Identity, Name, Qualified};
 
 use crate::{Condition, Patterns, Target, TargetKind};
 
@@ -36,6 +36,8 @@ pub struct Who {
     pub clients: Option<Vec<Qualified>>,
     pub scopes: Option<Vec<String>>,
     pub workspaces: Option<Vec<Name>>,
+    /// Only deployment tokens. Without it, an `allow` admits none.
+    pub deployment: bool,
 }
 
 /// The target fields of a rule. Naming tools, prompts or resources leaves out the other kinds.
@@ -60,11 +62,17 @@ fn require<T>(
 }
 
 impl Who {
-    pub(crate) fn check(&self, caller: &Identity) -> Result<(), Mismatch> {
-        require("subjects", &self.subjects, |subject| *subject == caller.subject)?;
-        require("issuers", &self.issuers, |issuer| issuer == caller.subject.issuer())?;
+    pub(crate) fn check(&self, caller: &Identity, effect: Effect) -> Result<(), Mismatch> {
+        let deployment = caller.subject().is_none();
+        if self.deployment != deployment && (self.deployment || effect == Effect::Allow) {
+            return Err("deployment");
+        }
+        require("subjects", &self.subjects, |subject| Some(subject) == caller.subject())?;
+        require("issuers", &self.issuers, |issuer| Some(&**issuer) == caller.issuer())?;
         require("groups", &self.groups, |group| caller.groups.contains(group))?;
-        require("actors", &self.actors, |actor| caller.actors.contains(actor))?;
+        require("actors", &self.actors, |actor| {
+            actor.issuer() != DELEGATE && caller.actors.contains(actor)
+        })?;
         require("clients", &self.clients, |client| caller.client.as_ref() == Some(client))?;
         require("scopes", &self.scopes, |scope| caller.scopes.contains(scope))?;
         require("workspaces", &self.workspaces, |workspace| *workspace == caller.workspace)

@@ -1,13 +1,15 @@
 use std::convert::Infallible;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderName, HeaderValue, StatusCode};
-use hyper::body::{Frame, SizeHint};
+use hyper::body::{Frame, Incoming, SizeHint};
+use perpro_http::{BodyError, read_body};
 
 pub(crate) type Response = http::Response<Body>;
 
@@ -25,6 +27,17 @@ pub(crate) fn empty(status: StatusCode) -> Response {
 pub(crate) fn with(mut response: Response, name: HeaderName, value: HeaderValue) -> Response {
     response.headers_mut().insert(name, value);
     response
+}
+
+pub(crate) fn not_allowed(methods: &'static str) -> Response {
+    with(empty(StatusCode::METHOD_NOT_ALLOWED), ALLOW, HeaderValue::from_static(methods))
+}
+
+/// A request's body, within a bounded time.
+pub(crate) async fn read(body: Incoming, limit: usize) -> Result<Bytes, BodyError> {
+    tokio::time::timeout(Duration::from_secs(60), read_body(body, limit))
+        .await
+        .unwrap_or(Err(BodyError::Broken))
 }
 
 pub(crate) fn json(status: StatusCode, parts: Vec<Bytes>) -> Response {

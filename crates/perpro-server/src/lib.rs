@@ -1,7 +1,11 @@
 //! The HTTP surface of perpro.
 
+mod admin;
+mod api;
 mod bearer;
 mod body;
+mod exchange;
+mod form;
 mod guard;
 mod listener;
 mod mcp;

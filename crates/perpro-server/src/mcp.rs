@@ -1,23 +1,20 @@
 //! Streamable HTTP, for a caller who has been verified.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
-use http::header::{ACCEPT, ALLOW};
+use http::header::ACCEPT;
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use hyper::body::Incoming as Body;
 use perpro_gateway::{Endpoint, Final, Gateway, Step, Steps, Visit};
-use perpro_http::{BodyError, read_body};
+use perpro_http::BodyError;
 use perpro_identity::Caller;
 use perpro_wire::{Incoming, Malformed, Post, RpcError, Version, mirror, sse};
 
-use crate::body::{Response, empty, events, json, with};
-
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+use crate::body::{Response, empty, events, json, not_allowed, read, with};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Takes {
@@ -96,7 +93,7 @@ pub(crate) async fn serve(
             session.end();
             empty(StatusCode::NO_CONTENT)
         }
-        _ => with(empty(StatusCode::METHOD_NOT_ALLOWED), ALLOW, HeaderValue::from_static("POST")),
+        _ => not_allowed("POST"),
     }
 }
 
@@ -123,8 +120,7 @@ async fn malformed(
 
 async fn post(gateway: &Arc<Gateway>, visit: Arc<Visit>, takes: Takes, body: Body) -> Response {
     let limits = gateway.limits();
-    let body = tokio::time::timeout(BODY_TIMEOUT, read_body(body, limits.request_bytes)).await;
-    let body = match body.unwrap_or(Err(BodyError::Broken)) {
+    let body = match read(body, limits.request_bytes).await {
         Ok(body) => body,
         Err(error) => {
             let (status, cause) = match error {

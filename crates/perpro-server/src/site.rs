@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::header::WWW_AUTHENTICATE;
+use http::request::Parts;
 use http::{HeaderValue, Method, Request, StatusCode};
 use hyper::body::Incoming;
 use perpro_core::clip;
 use perpro_gateway::Gateway;
 use perpro_gateway::config::Listener;
-use perpro_identity::Cause;
 
-use crate::body::{Response, empty, json, with};
+use crate::body::{Response, empty, json, not_allowed, with};
+use crate::form::Form;
 use crate::guard::Guard;
-use crate::{ROUTES, Route, ServeError, bearer, mcp};
+use crate::{ROUTES, Route, ServeError, admin, api, bearer, exchange, mcp};
 
 pub(crate) struct Site {
     gateway: Arc<Gateway>,
@@ -27,7 +28,7 @@ pub(crate) struct Site {
 impl Site {
     pub(crate) fn new(gateway: Arc<Gateway>, listener: &Listener) -> Result<Self, ServeError> {
         let mut router = matchit::Router::new();
-        for (path, route) in ROUTES {
+        for &(path, route) in ROUTES {
             router.insert(path, route).map_err(|error| ServeError::Setup(error.to_string()))?;
         }
         let public = listener.public_url();
@@ -47,6 +48,8 @@ impl Site {
         let discovery = serde_json::json!({
             "issuer": public,
             "jwks_uri": format!("{public}/.well-known/jwks.json"),
+            "token_endpoint": format!("{public}/oauth/token"),
+            "grant_types_supported": [exchange::GRANT],
             "response_types_supported": ["id_token"],
             "subject_types_supported": ["public"],
             "id_token_signing_alg_values_supported": ["ES256"],
@@ -74,40 +77,49 @@ impl Site {
             Ok(found) => (*found.value, self.gateway.endpoint(found.params.get("name"))),
             Err(_) => return empty(StatusCode::NOT_FOUND),
         };
-        let document = match route {
-            Route::ResourceMetadata => self.metadata.clone(),
-            Route::Discovery => self.discovery.clone(),
-            Route::KeySet => self.gateway.key_set().to_owned().into(),
-            Route::Mcp => {
-                let response = match self.gateway.authenticate(bearer::token(&head), &source).await
-                {
-                    Ok(caller) => {
-                        mcp::serve(&self.gateway, caller, endpoint, source, head, body).await
+
+        let (gateway, document) = (&self.gateway, |text: Bytes| match head.method {
+            Method::GET | Method::HEAD => json(StatusCode::OK, vec![text]),
+            _ => not_allowed("GET, HEAD"),
+        });
+        let response = match route {
+            Route::ResourceMetadata => document(self.metadata.clone()),
+            Route::Discovery => document(self.discovery.clone()),
+            Route::KeySet => document(gateway.key_set().to_owned().into()),
+            Route::AdminDescription => document(admin::DESCRIPTION.into()),
+            // The rest are boxed, so that an MCP request does not carry their state.
+            Route::TokenEndpoint => Box::pin(self.token_endpoint(&head, body, &source)).await,
+            Route::Mcp | Route::Tokens | Route::Revocations => {
+                match gateway.authenticate(bearer::token(&head), &source).await {
+                    Ok(caller) if route == Route::Mcp => {
+                        mcp::serve(gateway, caller, endpoint, source, head, body).await
                     }
-                    Err(rejection) if rejection.cause == Cause::Unverifiable => with(
-                        empty(StatusCode::SERVICE_UNAVAILABLE),
-                        RETRY_AFTER,
-                        HeaderValue::from_static("5"),
-                    ),
-                    Err(_) => empty(StatusCode::UNAUTHORIZED),
-                };
-                // The pipeline also answers 401, for a credential that lapsed while its request waited.
-                return match response.status() {
-                    StatusCode::UNAUTHORIZED => with(
-                        empty(StatusCode::UNAUTHORIZED),
-                        WWW_AUTHENTICATE,
-                        self.challenge.clone(),
-                    ),
-                    _ => response,
-                };
+                    Ok(caller) => {
+                        Box::pin(admin::serve(gateway, &caller, &source, route, &head, body)).await
+                    }
+                    Err(rejection) => api::unauthenticated(&rejection),
+                }
             }
         };
-        match head.method {
-            Method::GET | Method::HEAD => json(StatusCode::OK, vec![document]),
-            _ => with(
-                empty(StatusCode::METHOD_NOT_ALLOWED),
-                ALLOW,
-                HeaderValue::from_static("GET, HEAD"),
+        match response.status() {
+            StatusCode::UNAUTHORIZED => {
+                with(empty(StatusCode::UNAUTHORIZED), WWW_AUTHENTICATE, self.challenge.clone())
+            }
+            _ => response,
+        }
+    }
+
+    async fn token_endpoint(&self, head: &Parts, body: Incoming, source: &str) -> Response {
+        if head.method != Method::POST {
+            return not_allowed("POST");
+        }
+        let mut form = Form::parse(&api::small_body(body).await.unwrap_or_default());
+        match form.one("grant_type").unwrap_or_default().as_deref() {
+            Some(exchange::GRANT) => exchange::serve(&self.gateway, source, form).await,
+            _ => api::error(
+                StatusCode::BAD_REQUEST,
+                "unsupported_grant_type",
+                "Post a form of up to 64 KiB with a known grant_type",
             ),
         }
     }

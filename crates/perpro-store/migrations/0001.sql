@@ -14,11 +14,17 @@ CREATE TABLE keys (
 CREATE TABLE tokens (
     id TEXT PRIMARY KEY,
     hash TEXT NOT NULL UNIQUE,
-    subject TEXT NOT NULL,
-    groups TEXT NOT NULL,
-    actors TEXT NOT NULL,
-    workspace TEXT NOT NULL,
-    context TEXT,
+    -- Null for a token delegated from a deployment token.
+    subject TEXT,
+    workspace TEXT NOT NULL CHECK (workspace <> ''),
+    context TEXT CHECK (context <> ''),
+    -- All that it stands for, with its mandate and its ancestors, as JSON.
+    identity TEXT NOT NULL,
+    -- The credential that it was traded for, and the first in that line.
+    parent TEXT,
+    root TEXT NOT NULL,
+    max_calls BIGINT,
+    spent BIGINT NOT NULL,
     created BIGINT NOT NULL,
     created_by TEXT NOT NULL,
     expires BIGINT NOT NULL,
@@ -27,7 +33,52 @@ CREATE TABLE tokens (
 );
 CREATE INDEX tokens_by_subject ON tokens (subject);
 CREATE INDEX tokens_by_context ON tokens (context);
+CREATE INDEX tokens_by_parent ON tokens (parent);
+CREATE INDEX tokens_by_root ON tokens (root, expires) WHERE revoked IS NULL;
 CREATE INDEX tokens_by_change ON tokens (revoked_in_change);
+
+CREATE TRIGGER tokens_are_bound
+BEFORE UPDATE OF id, hash, subject, workspace, context, identity, parent, root, max_calls,
+    created, created_by, expires ON tokens
+BEGIN SELECT RAISE(ABORT, 'a token is bound for life'); END;
+
+CREATE TRIGGER tokens_are_not_replaced BEFORE INSERT ON tokens
+WHEN EXISTS (SELECT 1 FROM tokens WHERE id = NEW.id OR hash = NEW.hash)
+BEGIN SELECT RAISE(ABORT, 'a token is bound for life'); END;
+
+CREATE TRIGGER tokens_get_nothing_back BEFORE UPDATE OF spent, revoked ON tokens
+WHEN NEW.spent < OLD.spent OR (OLD.revoked IS NOT NULL AND NEW.revoked IS NULL)
+BEGIN SELECT RAISE(ABORT, 'spending and revocation are final'); END;
+
+-- Issuers' tokens from before `at` are refused.
+CREATE TABLE cutoffs (
+    -- subject, context or credential
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    -- Empty for all.
+    workspace TEXT NOT NULL,
+    at BIGINT NOT NULL,
+    change BIGINT NOT NULL,
+    PRIMARY KEY (kind, name, workspace)
+);
+CREATE INDEX cutoffs_by_change ON cutoffs (change);
+
+-- What may be used only once, for as long as it could be presented.
+CREATE TABLE used (
+    digest TEXT PRIMARY KEY,
+    expires BIGINT NOT NULL
+);
+
+CREATE TABLE operations (
+    id TEXT PRIMARY KEY,
+    -- A digest of the owner, the tool and the arguments.
+    binding TEXT NOT NULL,
+    call TEXT NOT NULL,
+    outcome TEXT NOT NULL,
+    effect TEXT NOT NULL,
+    expires BIGINT NOT NULL
+);
+CREATE INDEX operations_by_expiry ON operations (expires);
 
 -- The latest checkpoint in each file of each evidence stream. A stream's first row registers it.
 CREATE TABLE checkpoints (

@@ -4,6 +4,8 @@ mod checkpoints;
 mod definitions;
 mod keys;
 mod open;
+mod revocations;
+mod spending;
 mod tokens;
 
 use jiff::Timestamp;
@@ -13,7 +15,9 @@ pub use checkpoints::Checkpoint;
 pub use definitions::{Change, Definition, DefinitionState};
 pub use keys::Purpose;
 pub use open::private_dir;
-pub use tokens::{Selection, Token};
+pub use revocations::{Cutoff, Selection};
+pub use spending::{Answer, Operation, Posting};
+pub use tokens::{Added, MOST_DESCENDANTS, PAGE, Token};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

@@ -1,43 +1,72 @@
 use jiff::Timestamp;
-use perpro_core::{Digest, Name, Qualified};
-use serde::Serialize;
+use perpro_core::{Digest, Identity, Name, Qualified};
+use serde_json::{Value, json};
 use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
 
-use crate::{Result, Store, StoreError, next_change, now, time};
+use crate::{Result, Store, StoreError, now, time};
+
+/// How many live tokens may descend from one credential.
+pub const MOST_DESCENDANTS: i64 = 10_000;
+pub const PAGE: usize = 1000;
 
 /// All that is known of a minted token. Its text is not: only its hash is stored.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Token {
     pub id: String,
-    pub subject: Qualified,
-    pub groups: Vec<Qualified>,
-    pub actors: Vec<Qualified>,
-    pub workspace: Name,
-    pub context: Option<Name>,
+    pub identity: Identity,
+    /// The credential that it was traded for.
+    pub parent: Option<String>,
+    /// Calls counted against its own budget.
+    pub spent: u32,
     pub created: Timestamp,
     pub created_by: String,
     pub expires: Timestamp,
     pub revoked: Option<Timestamp>,
 }
 
-pub enum Selection {
-    Id(String),
-    Subject(Qualified),
-    Context(Name),
+#[derive(PartialEq, Eq)]
+pub enum Added {
+    Yes,
+    UsedAlready,
+    TooMany,
 }
 
-fn read(row: SqliteRow) -> Result<Token> {
-    let damaged = || StoreError::Damaged("token");
-    let name = |text: &str| Name::new(text).map_err(|_| damaged());
-    let list = |column| serde_json::from_str(row.try_get(column)?).map_err(|_| damaged());
+impl Token {
+    /// As the command line and the admin API show it, with its text if it is new.
+    pub fn describe(&self, text: Option<&str>) -> Value {
+        let Self { id, identity, parent, spent, created, created_by, expires, revoked } = self;
+        let mut described = json!({
+            "id": id, "subject": identity.subject(), "groups": identity.groups, "actors": identity.actors,
+            "client": identity.client, "workspace": identity.workspace, "context": identity.context,
+            "mandate": identity.mandate, "spent": spent, "parent": parent, "created": created,
+            "created_by": created_by, "expires": expires, "revoked": revoked,
+        });
+        if let Some((members, text)) = described.as_object_mut().zip(text) {
+            members.insert("token".into(), text.into());
+        }
+        described
+    }
+}
+
+fn bound(identity: &Identity) -> [Option<&str>; 3] {
+    [
+        identity.subject().map(Qualified::as_str),
+        Some(identity.workspace.as_str()),
+        identity.context.as_ref().map(Name::as_str),
+    ]
+}
+
+pub(crate) fn read(row: SqliteRow) -> Result<Token> {
+    let columns = [row.try_get("subject")?, row.try_get("workspace")?, row.try_get("context")?];
+    let identity = serde_json::from_str(row.try_get("identity")?)
+        .ok()
+        .filter(|identity| bound(identity) == columns);
     Ok(Token {
         id: row.try_get("id")?,
-        subject: Qualified::parse(row.try_get("subject")?).map_err(|_| damaged())?,
-        groups: list("groups")?,
-        actors: list("actors")?,
-        workspace: name(row.try_get("workspace")?)?,
-        context: row.try_get::<Option<&str>, _>("context")?.map(name).transpose()?,
+        identity: identity.ok_or(StoreError::Damaged("token"))?,
+        parent: row.try_get("parent")?,
+        spent: row.try_get("spent")?,
         created: time(row.try_get("created")?)?,
         created_by: row.try_get("created_by")?,
         expires: time(row.try_get("expires")?)?,
@@ -46,26 +75,47 @@ fn read(row: SqliteRow) -> Result<Token> {
 }
 
 impl Store {
-    pub async fn add_token(&self, token: &Token, hash: Digest) -> Result<()> {
-        let list = |names: &[Qualified]| {
-            serde_json::to_string(names).map_err(|_| StoreError::Damaged("token"))
-        };
-        sqlx::query(
-            "INSERT INTO tokens VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, NULL, NULL)",
-        )
-        .bind(&token.id)
-        .bind(hash.to_string())
-        .bind(token.subject.as_str())
-        .bind(list(&token.groups)?)
-        .bind(list(&token.actors)?)
-        .bind(token.workspace.as_str())
-        .bind(token.context.as_ref().map(Name::as_str))
-        .bind(token.created.as_microsecond())
-        .bind(&token.created_by)
-        .bind(token.expires.as_microsecond())
-        .execute(&self.0)
-        .await?;
-        Ok(())
+    /// `once` is what it uses up, and until when that could be presented again.
+    pub async fn add_token(
+        &self,
+        token: &Token,
+        hash: Digest,
+        once: Option<(Digest, Timestamp)>,
+    ) -> Result<Added> {
+        let mut transaction = self.write().await?;
+        if let Some((digest, until)) = once {
+            let spend = sqlx::query("INSERT INTO used VALUES ($1, $2) ON CONFLICT DO NOTHING");
+            let spent = spend
+                .bind(digest.to_string())
+                .bind(until.as_microsecond())
+                .execute(&mut *transaction)
+                .await?;
+            if spent.rows_affected() == 0 {
+                return Ok(Added::UsedAlready);
+            }
+        }
+        let root =
+            sqlx::query_scalar("SELECT coalesce((SELECT root FROM tokens WHERE id = $1), $1, $2)");
+        let root: String =
+            root.bind(&token.parent).bind(&token.id).fetch_one(&mut *transaction).await?;
+        let live = sqlx::query_scalar(
+            "SELECT count(*) FROM tokens WHERE root = $1 AND expires > $2 AND revoked IS NULL",
+        );
+        let live: i64 = live.bind(&root).bind(now()).fetch_one(&mut *transaction).await?;
+        if live >= MOST_DESCENDANTS {
+            return Ok(Added::TooMany);
+        }
+
+        let [subject, workspace, context] = bound(&token.identity);
+        sqlx::query("INSERT INTO tokens VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, $10, $11, $12, NULL, NULL)")
+            .bind(&token.id).bind(hash.to_string()).bind(subject).bind(workspace).bind(context)
+            .bind(serde_json::to_string(&token.identity).map_err(|_| StoreError::Damaged("token"))?)
+            .bind(&token.parent).bind(root)
+            .bind(token.identity.mandate.as_ref().and_then(|mandate| mandate.terms.max_calls))
+            .bind(token.created.as_microsecond()).bind(&token.created_by).bind(token.expires.as_microsecond())
+            .execute(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(Added::Yes)
     }
 
     pub async fn token(&self, hash: Digest) -> Result<Option<Token>> {
@@ -75,47 +125,9 @@ impl Store {
 
     /// One page, oldest first. The next starts after this one's last id.
     pub async fn tokens_after(&self, id: &str) -> Result<Vec<Token>> {
-        let query =
-            sqlx::query("SELECT * FROM tokens WHERE id > $1 ORDER BY id LIMIT 1000").bind(id);
+        let query = sqlx::query("SELECT * FROM tokens WHERE id > $1 ORDER BY id LIMIT $2")
+            .bind(id)
+            .bind(PAGE as i64);
         query.fetch_all(&self.0).await?.into_iter().map(read).collect()
-    }
-
-    /// Returns every selected token that has not expired, and whether this call revoked it.
-    pub async fn revoke(&self, selection: &Selection) -> Result<Vec<(Token, bool)>> {
-        let (select, value) = match selection {
-            Selection::Id(id) => {
-                ("SELECT * FROM tokens WHERE id = $1 AND expires > $2", id.as_str())
-            }
-            Selection::Subject(subject) => {
-                ("SELECT * FROM tokens WHERE subject = $1 AND expires > $2", subject.as_str())
-            }
-            Selection::Context(context) => {
-                ("SELECT * FROM tokens WHERE context = $1 AND expires > $2", context.as_str())
-            }
-        };
-        let (mut transaction, now) = (self.write().await?, now());
-        let change = next_change(&mut transaction).await?;
-        let mut selected = Vec::new();
-        for row in sqlx::query(select).bind(value).bind(now).fetch_all(&mut *transaction).await? {
-            let mut token = read(row)?;
-            let live = token.revoked.is_none();
-            if live {
-                let update = sqlx::query(
-                    "UPDATE tokens SET revoked = $1, revoked_in_change = $2 WHERE id = $3",
-                );
-                update.bind(now).bind(change).bind(&token.id).execute(&mut *transaction).await?;
-                token.revoked = Some(time(now)?);
-            }
-            selected.push((token, live));
-        }
-        transaction.commit().await?;
-        Ok(selected)
-    }
-
-    /// The id and expiry of each token revoked after [`Self::changes`] had this value.
-    pub async fn revoked_since(&self, change: i64) -> Result<Vec<(String, Timestamp)>> {
-        let query = sqlx::query_as("SELECT id, expires FROM tokens WHERE revoked_in_change > $1");
-        let rows: Vec<(String, i64)> = query.bind(change).fetch_all(&self.0).await?;
-        rows.into_iter().map(|(id, expires)| Ok((id, time(expires)?))).collect()
     }
 }

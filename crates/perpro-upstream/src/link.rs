@@ -45,12 +45,13 @@ pub(crate) struct Link {
     started_with: Option<Credential>,
     /// The most talkative level that an old server has been set to.
     level: Mutex<Option<Level>>,
-    _life: Life,
+    life: parking_lot::Mutex<Option<Life>>,
 }
 
 /// Ends the process or the session when dropped.
 enum Life {
-    Process { _stop: oneshot::Sender<()> },
+    /// A message kills it without waiting.
+    Process(Option<oneshot::Sender<()>>),
     Http(Arc<Connection>, Option<AbortHandle>),
 }
 
@@ -94,7 +95,7 @@ impl Opening {
                     stopped,
                     place,
                 ));
-                Ok((router, Life::Process { _stop: stop }))
+                Ok((router, Life::Process(Some(stop))))
             }
         }
     }
@@ -135,7 +136,7 @@ impl Opening {
             opened: Instant::now(),
             started_with: self.credential.clone(),
             level: Mutex::default(),
-            _life: life,
+            life: Some(life).into(),
         })
     }
 }
@@ -144,6 +145,14 @@ impl Link {
     /// Whether the server can tell this link's requests from those of another.
     pub(crate) fn is_stateful(&self) -> bool {
         self.server.era == Era::Old || matches!(self.router.wire, Wire::Stdio(_))
+    }
+
+    pub(crate) fn cut_off(&self) {
+        self.router.lose();
+        self.subscriptions.end();
+        if let Some(Life::Process(stop)) = &mut self.life.lock().take() {
+            let _ = stop.take().map(|stop| stop.send(()));
+        }
     }
 
     pub(crate) fn has_session(&self) -> bool {

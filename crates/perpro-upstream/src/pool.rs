@@ -77,7 +77,7 @@ impl<A: Default + Send + Sync + 'static> Upstream<A> {
             return self.gateway_session();
         }
         let home =
-            || Digest::of_parts([identity.subject.as_str(), identity.workspace.as_str()]).short(32);
+            || Digest::of_parts([identity.principal.name(), identity.workspace.as_str()]).short(32);
         // One process serves all of an owner's clients.
         let (abilities, era) =
             if stdio { (Abilities::NONE, Era::New) } else { (abilities, client) };
@@ -126,6 +126,22 @@ impl<A: Default + Send + Sync + 'static> Upstream<A> {
             let ended = sessions.get(&key).is_some_and(over).then(|| sessions.remove(&key));
             drop(sessions);
             drop(ended);
+        }
+    }
+
+    /// Ends these sessions at once, with whatever runs in them.
+    pub fn cut_off(&self, chosen: impl Fn(&A) -> bool) {
+        let sessions: Vec<_> = self
+            .0
+            .sessions
+            .read()
+            .iter()
+            .filter(|(_, session)| chosen(&session.attached))
+            .map(|(key, session)| (*key, session.clone()))
+            .collect();
+        for (key, session) in sessions {
+            self.0.sessions.write().remove(&key);
+            session.cut_off();
         }
     }
 

@@ -148,6 +148,10 @@ impl<A: Send + Sync + 'static> Session<A> {
         self.link.swap(None).is_some()
     }
 
+    pub(crate) fn cut_off(&self) {
+        self.link.swap(None).inspect(|link| link.cut_off());
+    }
+
     /// A link that one person's request may use.
     pub(crate) async fn personal_link(
         self: &Arc<Self>,

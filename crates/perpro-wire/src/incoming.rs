@@ -23,8 +23,14 @@ const PARAMS: &[&str] = &[
     "inputResponses",
     "notifications",
 ];
-const META: &[&str] =
-    &[meta::VERSION, meta::CAPABILITIES, meta::CLIENT_INFO, meta::LOG_LEVEL, meta::PROGRESS_TOKEN];
+const META: &[&str] = &[
+    meta::VERSION,
+    meta::CAPABILITIES,
+    meta::CLIENT_INFO,
+    meta::LOG_LEVEL,
+    meta::PROGRESS_TOKEN,
+    meta::OPERATION,
+];
 const REFERENCE: &[&str] = &["type", "name", "uri"];
 
 const LARGEST_BATCH: usize = 100;

@@ -11,6 +11,7 @@ pub const PROGRESS_TOKEN: &str = "progressToken";
 /// Only the gateway writes keys that start like this.
 pub const OURS: &str = "perpro/";
 pub const POSTURE: &str = "perpro/posture";
+pub const OPERATION: &str = "perpro/operation";
 pub const REFUSAL: &str = "perpro/refusal";
 
 /// The name of the tasks extension, in capabilities.

@@ -128,7 +128,7 @@ async fn live(config: Config) -> anyhow::Result<Vec<Line>> {
         match gateway.authenticate(Ok(token.expose()), "check").await {
             Ok(verified) => lines.push(line(
                 "caller",
-                caller.insert(verified).identity().subject.as_str(),
+                caller.insert(verified).identity().principal.name(),
                 Ok(String::new()),
             )),
             Err(rejection) => lines.push(line(
@@ -165,12 +165,17 @@ fn describe(Inspection { upstream, posture, needs_caller, hops, found }: Inspect
             let era = if era == Era::New { "2026-07-28" } else { "an older revision" };
             Ok(format!("{era}; {} tools, {reads} read-only, {withheld} withheld", tools.len()))
         }
-        Err(_) if needs_caller => Ok("not tried: give a caller's token on standard input".into()),
+
         Err(why) => Err(why),
     };
-    (1..)
-        .zip(hops)
-        .map(hop)
-        .chain([Line { posture, ..line("upstream", &upstream, found) }])
-        .collect()
+    let tried = (posture.is_some() || !needs_caller)
+        .then(|| Line { posture, ..line("upstream", &upstream, found) });
+    let untried = needs_caller.then(|| {
+        line(
+            "upstream",
+            &upstream,
+            Ok("its chain is not tried: give a caller's token on standard input".into()),
+        )
+    });
+    (1..).zip(hops).map(hop).chain(tried).chain(untried).collect()
 }

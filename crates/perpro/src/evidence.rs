@@ -44,6 +44,9 @@ pub(crate) struct List {
     workspace: Option<String>,
     #[arg(long)]
     context: Option<String>,
+    /// The id of the token that carries it
+    #[arg(long)]
+    mandate: Option<String>,
     #[arg(long)]
     upstream: Option<String>,
     /// With or without upstream__
@@ -125,6 +128,7 @@ impl List {
             actor,
             workspace,
             context,
+            mandate,
             upstream,
             tool,
             kind,
@@ -147,6 +151,7 @@ impl List {
             actor,
             workspace,
             context,
+            mandate,
             upstream,
             tool,
             verdict,

@@ -106,6 +106,7 @@ impl Explain {
                 format!("the condition of `{}` has no answer: {}", rule.name, error.kind),
             ),
             Verdict::NoRule => (false, None, "no rule allows it".into()),
+            Verdict::Beyond { detail, .. } => (false, None, detail.into()),
         };
         let rules = outline.policy.explain(&caller, &target, arguments.root()).into_iter();
         let answer = Answer {
@@ -182,8 +183,9 @@ fn describe<'a>(
         }
         Explanation::Mismatch(field) => {
             let actual = match field {
-                "subjects" => serde_json::json!(caller.subject),
-                "issuers" => caller.subject.issuer().into(),
+                "subjects" => serde_json::json!(caller.subject()),
+                "issuers" => caller.issuer().into(),
+                "deployment" => "a person".into(),
                 "groups" => serde_json::json!(caller.groups),
                 "actors" => serde_json::json!(caller.actors),
                 "clients" => serde_json::json!(caller.client),

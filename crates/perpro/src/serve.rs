@@ -4,9 +4,10 @@ use std::process::ExitCode;
 use anyhow::bail;
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
-use perpro_core::{Digest, LOCAL, Printable, Qualified};
+use perpro_core::{Digest, Identity, LOCAL, Printable, Qualified};
+use perpro_gateway::Operator;
 use perpro_gateway::config::{Config, Source};
-use perpro_gateway::{Grant, Operator};
+use perpro_gateway::tokens::Grant;
 use perpro_server::Server;
 use serde_json::json;
 
@@ -110,14 +111,13 @@ impl Serve {
         let (stop, workspace) =
             (runtime::stop_signal()?, config.outline.workspace(None).map_err(Usage)?);
         let operator = Operator::open(&config.outline, runtime::account()).await?;
+        let identity = Identity { groups: vec![group], ..Identity::new(subject, workspace) };
         let started = async {
             let server = Server::start(config).await?;
             let expires = Timestamp::now() + SignedDuration::from_hours(24 * WRAP_TOKEN_DAYS);
             anyhow::Ok((
                 server,
-                operator
-                    .mint(Grant { groups: vec![group], ..Grant::new(subject, workspace, expires) })
-                    .await?,
+                operator.mint(Grant { identity, terms: Default::default(), expires }).await?,
             ))
         };
         let started = started.await;
@@ -127,7 +127,7 @@ impl Serve {
         output::say(format_args!(
             "Serving `{}` to {}.\n",
             Printable(self.command.first().map_or("", String::as_str)),
-            token.subject
+            token.identity.principal.name()
         ))?;
         output::connection(
             &self.name,

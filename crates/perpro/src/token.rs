@@ -4,12 +4,13 @@ use std::time::Duration;
 use anyhow::bail;
 use clap::{Args, Subcommand};
 use jiff::Timestamp;
-use perpro_core::{Identity, Name, Printable};
+use perpro_core::{Identity, Name, Printable, Terms};
+use perpro_gateway::Operator;
 use perpro_gateway::config::Outline;
-use perpro_gateway::{Grant, Operator};
+use perpro_gateway::tokens::Grant;
 use perpro_identity::MINTED_PREFIX;
+use perpro_policy::{Bounds, Patterns};
 use perpro_store::{Selection, Store};
-use serde::Serialize;
 
 use crate::{Common, Usage, output, runtime};
 
@@ -22,6 +23,8 @@ pub(crate) enum Token {
         /// How long it lasts
         #[arg(long, default_value = "8h", value_parser = humantime::parse_duration)]
         expires: Duration,
+        #[command(flatten)]
+        job: Job,
     },
     /// List every token, without its text
     List,
@@ -49,15 +52,32 @@ pub(crate) struct Who {
     context: Option<Name>,
 }
 
+/// The terms of a mandate.
+#[derive(Args)]
+pub(crate) struct Job {
+    /// What the job is for; recorded, and never evaluated
+    #[arg(long, value_name = "TEXT")]
+    objective: Option<String>,
+    /// Only these tools, as upstream__name; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    tools: Option<Vec<String>>,
+    /// Only calls for which this condition holds
+    #[arg(long, value_name = "CEL")]
+    when: Option<String>,
+    /// At most this many calls, those of its sub-agents included
+    #[arg(long, value_name = "N")]
+    max_calls: Option<u32>,
+}
+
 #[derive(Args)]
 #[group(required = true, multiple = false)]
 pub(crate) struct Revoke {
-    /// The token's id, from `perpro token list`
+    /// The token's id, from `perpro token list`, or a `credential` from the evidence
     id: Option<String>,
-    /// Every minted token of this subject
+    /// Every token of this subject, those that their issuer has issued so far included
     #[arg(long)]
     subject: Option<String>,
-    /// Every token minted for this context
+    /// Every token for this context
     #[arg(long, value_parser = Name::new)]
     context: Option<Name>,
 }
@@ -87,7 +107,9 @@ impl Token {
     pub(crate) async fn run(self, common: &Common) -> anyhow::Result<ExitCode> {
         let outline = common.outline()?;
         match self {
-            Self::Create { who, expires } => create(common, &outline, who, expires).await?,
+            Self::Create { who, expires, job } => {
+                create(common, &outline, who, expires, job).await?
+            }
             Self::List => list(common, &crate::evidence::open_store(&outline).await?).await?,
             Self::Revoke(revoke) => revoke.run(common, &outline).await?,
         }
@@ -100,29 +122,34 @@ async fn create(
     outline: &Outline,
     who: Who,
     lifetime: Duration,
+    Job { objective, tools, when, max_calls }: Job,
 ) -> anyhow::Result<()> {
-    #[derive(Serialize)]
-    struct Created<'a> {
-        token: &'a str,
-        #[serde(flatten)]
-        facts: &'a perpro_store::Token,
+    let (identity, terms) = (who.identity(outline)?, Terms { objective, tools, when, max_calls });
+    Bounds::compile(&terms)
+        .map_err(|error| Usage::of(&format!("--{}", error.field))(error.cause))?;
+    let fits = |pattern: &&String| {
+        outline.upstreams.iter().any(|upstream| Patterns::reaches(pattern, &upstream.name))
+    };
+    for pattern in terms.tools.iter().flatten().filter(|pattern| !fits(pattern)) {
+        output::remark(format_args!(
+            "warning: --tools `{}` fits no upstream; write upstream__name",
+            Printable(pattern)
+        ));
     }
-    let Identity { subject, groups, actors, workspace, context, .. } = who.identity(outline)?;
     let expires = Timestamp::now().checked_add(lifetime).ok().filter(|_| !lifetime.is_zero());
     let expires =
         expires.ok_or_else(|| Usage("--expires: give a time like 30m, 8h or 90d".into()))?;
     let operator = Operator::open(outline, runtime::account()).await?;
-    let minted =
-        operator.mint(Grant { subject, groups, actors, workspace, context, expires }).await;
+    let minted = operator.mint(Grant { identity, terms, expires }).await;
     operator.close().await;
     let (token, secret) = minted?;
     if common.json {
-        return Ok(output::json(&Created { token: secret.expose(), facts: &token })?);
+        return Ok(output::json(&token.describe(Some(secret.expose())))?);
     }
     output::remark(format_args!(
         "Token {} for {}, until {:.0}. It is not shown again:",
         token.id,
-        Printable(&token.subject),
+        Printable(token.identity.principal.name()),
         token.expires
     ));
     Ok(output::say(secret.expose())?)
@@ -136,7 +163,7 @@ async fn list(common: &Common, store: &Store) -> anyhow::Result<()> {
         after = last.id.clone();
         for token in page {
             if common.json {
-                output::json(&token)?;
+                output::json(&token.describe(None))?;
                 continue;
             }
             let state = if token.revoked.is_some() {
@@ -146,17 +173,22 @@ async fn list(common: &Common, store: &Store) -> anyhow::Result<()> {
             } else {
                 "active"
             };
-            let groups: Vec<_> = token.groups.iter().map(ToString::to_string).collect();
+            let Identity { principal, groups, workspace, context, mandate, .. } = token.identity;
+            let budget = mandate
+                .and_then(|mandate| mandate.terms.max_calls)
+                .map(|most| format!("{}/{most}", token.spent));
+            let groups: Vec<_> = groups.iter().map(ToString::to_string).collect();
             let (context, expires) = (
-                token.context.map(|context| context.to_string()).unwrap_or_default(),
+                context.map(|context| context.to_string()).unwrap_or_default(),
                 format!("{:.0}", token.expires),
             );
             rows.push([
                 token.id,
-                token.subject.to_string(),
+                principal.name().to_owned(),
                 groups.join(","),
-                token.workspace.to_string(),
+                workspace.to_string(),
                 context,
+                budget.unwrap_or_default(),
                 expires,
                 state.into(),
             ]);
@@ -164,7 +196,7 @@ async fn list(common: &Common, store: &Store) -> anyhow::Result<()> {
     }
     if !common.json {
         output::table(
-            ["ID", "SUBJECT", "GROUPS", "WORKSPACE", "CONTEXT", "EXPIRES", "STATE"],
+            ["ID", "SUBJECT", "GROUPS", "WORKSPACE", "CONTEXT", "CALLS", "EXPIRES", "STATE"],
             rows,
         )?;
     }
@@ -187,18 +219,27 @@ impl Revoke {
             (id, ..) => Selection::Id(id.unwrap_or_default()),
         };
         let store = crate::evidence::open_store(outline).await?;
-        let revoked = Operator::revoke(outline, &store, runtime::account(), &selection).await?;
-        if revoked.is_empty() {
+        let (revoked, cut) =
+            Operator::revoke(outline, &store, runtime::account(), &selection).await?;
+        if revoked.is_empty() && !cut {
             bail!("no unexpired token matches\n  help: see `perpro token list`");
         }
         Operator::let_gateways_notice().await;
+        if cut {
+            let (kind, name) = selection.kind_and_name();
+            output::remark(format_args!(
+                "Revoked {} minted tokens. What issuers have issued so far for the {kind} {} is refused too.",
+                revoked.len(),
+                Printable(name)
+            ));
+        }
         for token in revoked {
             match common.json {
-                true => output::json(&token)?,
+                true => output::json(&token.describe(None))?,
                 false => output::say(format_args!(
                     "Revoked {} of {}.",
                     token.id,
-                    Printable(&token.subject)
+                    Printable(token.identity.principal.name())
                 ))?,
             }
         }

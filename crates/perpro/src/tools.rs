@@ -155,14 +155,15 @@ async fn inspect(
     let gateway = Gateway::start(common.load()?).await?;
     let inspections = gateway.inspect(None, wanted).await;
     gateway.close().await;
-    for inspection in inspections.iter().filter(|inspection| inspection.needs_caller) {
+    for inspection in inspections.iter().filter(|inspection| inspection.posture.is_none()) {
         output::remark(format_args!(
             "{} was not asked: it lists its tools only for a caller.",
             inspection.upstream
         ));
     }
-    let reached =
-        inspections.iter().all(|inspection| inspection.found.is_ok() || inspection.needs_caller);
+    let reached = inspections
+        .iter()
+        .all(|inspection| inspection.found.is_ok() || inspection.posture.is_none());
     Ok((inspections, reached))
 }
 

@@ -53,7 +53,7 @@ pub(super) fn read(field: &Field<'_>) -> Option<Box<dyn Hop>> {
 
 /// CloudTrail shows it, so no two subjects get the same. `corp:alice` is `corp=alice`.
 fn session_name(caller: Option<&Identity>) -> String {
-    let Some(subject) = caller.map(|caller| caller.subject.as_str()) else {
+    let Some(subject) = caller.map(|caller| caller.principal.name()) else {
         return "perpro".into();
     };
     let exact = subject.replacen(':', "=", 1);

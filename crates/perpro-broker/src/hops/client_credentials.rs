@@ -24,6 +24,10 @@ impl Hop for ClientCredentials {
         form == Form::Nothing
     }
 
+    fn scope(&self) -> Option<&str> {
+        self.purpose.scope.as_deref()
+    }
+
     fn audience(&self) -> &str {
         &self.purpose.name
     }
@@ -32,8 +36,8 @@ impl Hop for ClientCredentials {
         Ok(Account::Shared)
     }
 
-    fn shares(&self) -> bool {
-        true
+    fn general_account(&self) -> Account {
+        Account::Shared
     }
 
     fn secrets(&self) -> Vec<Secret> {

@@ -28,6 +28,10 @@ pub(super) fn read(field: &Field<'_>) -> Option<Box<dyn Hop>> {
 }
 
 impl Hop for EntraObo {
+    fn scope(&self) -> Option<&str> {
+        Some(&self.scope)
+    }
+
     fn audience(&self) -> &str {
         &self.scope
     }

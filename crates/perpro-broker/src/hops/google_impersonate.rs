@@ -11,12 +11,12 @@ use serde_json::json;
 
 use super::google_sts::CLOUD_PLATFORM;
 use super::{address, scope};
-use crate::hop::{Account, Exchange, Hop, Input};
+use crate::hop::{Account, Exchange, Hop, Input, Mapping};
 use crate::oauth::Reply;
 use crate::{Cause, Failure, Form};
 
 struct Impersonate {
-    accounts: HashMap<Qualified, (Address, Account)>,
+    accounts: HashMap<Qualified, (Address, Mapping)>,
     /// With one, the hop yields an ID token, as Cloud Run takes.
     audience: Option<String>,
     scope: String,
@@ -37,7 +37,7 @@ pub(super) fn read(field: &Field<'_>) -> Option<Box<dyn Hop>> {
     let (service, entries) = (service?, table.entries());
     let method = if audience.is_some() { "generateIdToken" } else { "generateAccessToken" };
 
-    let (mut mapped, mut uses) = (Vec::new(), HashMap::<_, u32>::new());
+    let mut accounts = HashMap::new();
     for (subject, given) in entries {
         let subject = Qualified::parse(subject)
             .map_or_else(|error| given.reject(error, r#"write it like "corp:alice""#), Some)?;
@@ -51,22 +51,21 @@ pub(super) fn read(field: &Field<'_>) -> Option<Box<dyn Hop>> {
             .filter(|_| plain);
         let url =
             url.or_else(|| given.reject("it is not a service account", "give its e-mail address"))?;
-        *uses.entry(email.clone()).or_default() += 1;
-        mapped.push((subject, email, url));
+        accounts.insert(
+            subject.clone(),
+            (url, Mapping { subject, name: email, account: Account::Own }),
+        );
     }
-    let accounts = mapped.into_iter().map(|(subject, email, url)| {
-        (subject, (url, if uses.get(&email) == Some(&1) { Account::Own } else { Account::Shared }))
-    });
     Some(Box::new(Impersonate {
-        accounts: accounts.collect(),
+        accounts,
         audience,
         scope: scope(field).unwrap_or(CLOUD_PLATFORM.into()),
     }))
 }
 
 impl Impersonate {
-    fn find(&self, caller: Option<&Identity>) -> Result<&(Address, Account), Failure> {
-        let found = caller.and_then(|caller| self.accounts.get(&caller.subject));
+    fn find(&self, caller: Option<&Identity>) -> Result<&(Address, Mapping), Failure> {
+        let found = caller.and_then(|caller| self.accounts.get(caller.subject()?));
         found.ok_or_else(|| Cause::Unmapped.because("the subject is not in `accounts`"))
     }
 }
@@ -76,16 +75,28 @@ impl Hop for Impersonate {
         form == Form::Token
     }
 
+    fn scope(&self) -> Option<&str> {
+        self.audience.is_none().then_some(&self.scope)
+    }
+
     fn audience(&self) -> &str {
         self.audience.as_ref().unwrap_or(&self.scope)
     }
 
     fn account(&self, caller: Option<&Identity>) -> Result<Account, Failure> {
-        Ok(self.find(caller)?.1)
+        Ok(self.find(caller)?.1.account)
     }
 
-    fn shares(&self) -> bool {
-        self.accounts.values().any(|(_, account)| *account == Account::Shared)
+    fn general_account(&self) -> Account {
+        if self.accounts.values().any(|(_, mapping)| mapping.account == Account::Shared) {
+            Account::Shared
+        } else {
+            Account::Own
+        }
+    }
+
+    fn mappings(&mut self) -> Vec<&mut Mapping> {
+        self.accounts.values_mut().map(|(_, mapping)| mapping).collect()
     }
 
     fn exchange<'a>(&'a self, input: Input<'a>) -> Exchange<'a> {

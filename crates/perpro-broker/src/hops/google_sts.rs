@@ -34,6 +34,10 @@ pub(super) fn read(field: &Field<'_>) -> Option<Box<dyn Hop>> {
 }
 
 impl Hop for GoogleSts {
+    fn scope(&self) -> Option<&str> {
+        Some(&self.scope)
+    }
+
     fn audience(&self) -> &str {
         &self.audience
     }

@@ -21,7 +21,11 @@ pub(super) fn read(field: &Field<'_>) -> Option<Box<dyn Hop>> {
 
 impl Hop for JwtBearer {
     fn takes(&self, form: Form) -> bool {
-        matches!(form, Form::CallersToken | Form::Token | Form::Grant)
+        matches!(form, Form::CallersToken | Form::Assertion | Form::Token | Form::Grant)
+    }
+
+    fn scope(&self) -> Option<&str> {
+        self.purpose.scope.as_deref()
     }
 
     fn audience(&self) -> &str {

@@ -45,6 +45,10 @@ impl Hop for TokenExchange {
         if self.requested_type == Some(TokenType::IdJag) { Form::Grant } else { Form::Token }
     }
 
+    fn scope(&self) -> Option<&str> {
+        self.purpose.scope.as_deref()
+    }
+
     fn audience(&self) -> &str {
         &self.purpose.name
     }

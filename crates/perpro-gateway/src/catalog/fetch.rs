@@ -46,9 +46,7 @@ impl Fetch {
             posture: Some(self.route.posture(self.caller.as_ref())),
             ..Record::default()
         };
-        let log = &self.gateway.log;
-        log.append(&record, Durability::System).await.map_err(|_| Unloaded::Unrecorded)?;
-        let caller = self.caller.as_ref();
+        let (log, caller) = (&self.gateway.log, self.caller.as_ref());
         let credential =
             self.route.credential(caller, self.route.deadline()).await.map_err(|failure| {
                 let (cause, detail, error) = (
@@ -56,16 +54,18 @@ impl Fetch {
                     Some(&*failure.detail),
                     failure.error.as_deref(),
                 );
-                log.note(&Record {
+                // As a refusal, since each of a caller's requests can cause one.
+                drop(log.refuse(Record {
                     outcome: Some(Outcome::Failed),
                     cause,
                     detail,
                     hop: failure.hop,
                     error,
                     ..record.clone()
-                });
+                }));
                 Unloaded::Credential(failure)
             })?;
+        log.append(&record, Durability::System).await.map_err(|_| Unloaded::Unrecorded)?;
         let result = self.read(before, credential.clone()).await.map_err(Fault::before_call);
         match &result {
             Ok(loaded) => log.note(&Record {

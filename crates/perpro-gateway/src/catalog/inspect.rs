@@ -16,7 +16,7 @@ pub struct Inspection {
     pub upstream: String,
     /// Absent if there is no credential to reach it with.
     pub posture: Option<Posture>,
-    /// Whether it was left alone because it can be reached only for a caller.
+    /// Whether a credential of its was left untried for want of a caller.
     pub needs_caller: bool,
     /// Those that succeeded.
     pub hops: Vec<HopReport>,
@@ -67,7 +67,8 @@ impl Gateway {
                 };
                 Inspection {
                     upstream: route.name().to_owned(),
-                    needs_caller: caller.is_none() && chosen.is_err(),
+                    needs_caller: caller.is_none()
+                        && route.sources.iter().any(|(_, source)| source.needs_caller()),
                     posture: chosen.ok().map(|(_, posture)| posture),
                     hops,
                     found,

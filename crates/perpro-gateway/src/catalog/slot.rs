@@ -182,7 +182,7 @@ impl Reader<'_> {
                 break;
             }
         }
-        let mut slot = session.attached.of(list);
+        let mut slot = session.attached.catalogs.of(list);
         let late =
             || Unloaded::Fault(Fault::not_run("timeout", "it has not listed its catalog yet"));
         // A copy that its server has disowned still serves a listing, but vouches for no call.
@@ -211,13 +211,14 @@ impl Reader<'_> {
         began: &mut Option<Instant>,
     ) -> Option<(Instant, watch::Receiver<()>, bool)> {
         let (edition, now) = (session.edition(list), Instant::now());
-        let (began, mut slot) = (*began.get_or_insert(now), session.attached.of(list));
+        let (began, mut slot) = (*began.get_or_insert(now), session.attached.catalogs.of(list));
         // An owner's process may be too busy to list, so it starts with the gateway's copy.
         if slot.loaded.is_none()
             && session.holder() != Holder::Gateway
             && route.has_common_catalog()
         {
-            slot.loaded = route.upstream.gateway_session().attached.of(list).loaded.clone();
+            slot.loaded =
+                route.upstream.gateway_session().attached.catalogs.of(list).loaded.clone();
         }
         let lifetime =
             if list == List::Resources { REFRESH_RESOURCES_AFTER } else { REFRESH_AFTER };
@@ -278,9 +279,9 @@ impl Reader<'_> {
             capabilities: self.capabilities.clone(),
         };
         tokio::spawn(async move {
-            let before = fetch.session.attached.of(list).loaded.clone();
+            let before = fetch.session.attached.catalogs.of(list).loaded.clone();
             let result = fetch.run(before.as_ref().map(|loaded| loaded.catalog.digest)).await;
-            let mut slot = fetch.session.attached.of(list);
+            let mut slot = fetch.session.attached.catalogs.of(list);
             slot.reading = None;
             match result {
                 Ok(loaded) => {

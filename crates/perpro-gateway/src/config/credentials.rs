@@ -61,14 +61,17 @@ impl Upstream<'_> {
             taken.borrow_mut().push(name.clone());
             Some(name)
         };
-        let sources = given.list(|field| {
+        let mut sources = given.list(|field| {
             let named = match several {
                 true => field.need("issuers", "say whose callers it is for: there is no fallback"),
                 false => field.get("issuers"),
             };
-            Some((named.and_then(|names| names.list(issuer)), Arc::new(self.source(field)?)))
-        });
-        sources.map(Sources)
+            Some((named.and_then(|names| names.list(issuer)), self.source(field)?))
+        })?;
+        Source::find_shared_accounts(sources.iter_mut().map(|(_, source)| source));
+        Some(Sources(
+            sources.into_iter().map(|(issuers, source)| (issuers, Arc::new(source))).collect(),
+        ))
     }
 
     fn source(&self, field: &Field<'_>) -> Option<Source> {

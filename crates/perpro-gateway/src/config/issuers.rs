@@ -1,12 +1,12 @@
 use std::time::Duration;
 
-use perpro_core::{LOCAL, Name};
+use perpro_core::{DELEGATE, LOCAL, Name};
 use perpro_identity::{ClaimNames, Introspection, IssuerSettings, KeySource, Workspace};
 
 use perpro_settings::Data;
 use perpro_settings::{Field, suggest};
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 12] = [
     "url",
     "jwks_url",
     "jwks_file",
@@ -17,6 +17,7 @@ const KEYS: [&str; 11] = [
     "workspace",
     "require",
     "introspection",
+    "job_token",
     "insecure_http",
 ];
 
@@ -55,8 +56,8 @@ pub(super) fn read(entries: &[(&str, Field<'_>)], workspaces: &[Name]) -> Vec<Is
 
 fn one(name: &str, field: &Field<'_>, workspaces: &[Name]) -> Option<IssuerSettings> {
     field.only(&KEYS).label(name);
-    if name == LOCAL {
-        field.complain("`local` is the gateway's own issuer", "choose another name");
+    if [LOCAL, DELEGATE].contains(&name) {
+        field.complain(format_args!("`{name}` is the gateway's own"), "choose another name");
     }
     let insecure = field.flag("insecure_http");
     let address = |field: Field<'_>| field.address(field.text()?, insecure);

@@ -1,17 +1,20 @@
 //! The configuration. docs/configuration.md describes every setting.
 
 mod credentials;
+mod dispatch;
 mod issuers;
 mod listener;
 mod rules;
 mod source;
 mod upstreams;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use etcetera::BaseStrategy;
 use perpro_core::{Access, LOCAL, Limits, Name, Qualified};
-use perpro_identity::IssuerSettings;
+use perpro_identity::{DeploymentToken, IssuerSettings};
 use perpro_policy::{Patterns, Policy};
 pub use perpro_settings::Problem;
 use perpro_settings::{Field, Notes, suggest};
@@ -20,7 +23,9 @@ pub use listener::{Listener, Tls};
 pub use source::Source;
 pub use upstreams::UpstreamConfig;
 
-const TOP_KEYS: [&str; 14] = [
+use crate::tokens::Minter;
+
+const TOP_KEYS: [&str; 16] = [
     "listen",
     "public_url",
     "tls",
@@ -35,6 +40,8 @@ const TOP_KEYS: [&str; 14] = [
     "upstreams",
     "views",
     "rules",
+    "minters",
+    "operations",
 ];
 
 #[derive(Debug, thiserror::Error)]
@@ -74,6 +81,11 @@ pub struct Config {
     pub issuers: Vec<IssuerSettings>,
     pub upstreams: Vec<UpstreamConfig>,
     pub views: Vec<(String, Patterns)>,
+    pub minters: Vec<Minter>,
+    /// By issuer.
+    pub job_tokens: BTreeMap<String, Duration>,
+    pub deployments: Vec<DeploymentToken>,
+    pub operations_kept: Duration,
     /// Likely mistakes that are safe to run with.
     pub warnings: Vec<Problem>,
 }
@@ -83,7 +95,7 @@ fn checked<T>(
     read: impl FnOnce(&Field<'_>) -> T,
 ) -> Result<(T, Vec<Problem>), ConfigError> {
     let notes = Notes::default();
-    let read = read(Field::root(&source.0, &notes).only(&TOP_KEYS));
+    let read = read(Field::root(&source.tree, &notes).only(&TOP_KEYS));
     let problems = notes.problems.into_inner();
     if problems.is_empty() {
         Ok((read, notes.warnings.into_inner()))
@@ -190,7 +202,9 @@ impl UpstreamOutline {
 
 impl Config {
     pub fn load(source: &Source) -> Result<Self, ConfigError> {
-        checked(source, Self::read).map(|(config, warnings)| Self { warnings, ..config })
+        let (config, warnings) = checked(source, Self::read)?;
+        let deployments = dispatch::deployments(&source.deployment_tokens, &config.outline)?;
+        Ok(Self { warnings, deployments, ..config })
     }
 
     fn read(root: &Field<'_>) -> Self {
@@ -210,6 +224,12 @@ impl Config {
                 rules::tools_of_view(&tools, &rules::Known { workspaces, issuers, upstreams })?,
             ))
         };
+        let job_token = |(name, issuer): &(&str, Field<'_>)| {
+            Some(((*name).to_owned(), issuer.duration("job_token", Duration::from_secs(1))?))
+        };
+        let kept = root
+            .get("operations")
+            .and_then(|table| table.only(&["keep"]).duration("keep", Duration::from_secs(1)));
         let described = upstreams.iter().zip(&outline.upstreams);
         Self {
             listener: listener::read(root),
@@ -220,6 +240,10 @@ impl Config {
                 .filter_map(|((_, field), own)| upstreams::read(field, own, &outline, limits))
                 .collect(),
             views: section(root, "views").into_iter().filter_map(view).collect(),
+            minters: dispatch::minters(root, &outline),
+            job_tokens: issuers.iter().filter_map(job_token).collect(),
+            deployments: Vec::new(),
+            operations_kept: kept.unwrap_or(Duration::from_secs(24 * 3600)),
             warnings: Vec::new(),
             outline,
         }

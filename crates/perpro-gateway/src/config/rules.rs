@@ -1,4 +1,4 @@
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use perpro_core::{Access, Digest, Name, Qualified, SEPARATOR};
 use perpro_policy::{Condition, Effect, Patterns, Policy, Rule, What, Who, uri};
@@ -8,8 +8,17 @@ use perpro_settings::{Field, suggest};
 
 const CALLER_KEYS: [&str; 7] =
     ["subjects", "groups", "issuers", "actors", "clients", "scopes", "workspaces"];
-const OTHER_KEYS: [&str; 8] =
-    ["name", "effect", "upstreams", "tools", "prompts", "resources", "access", "when"];
+const OTHER_KEYS: [&str; 9] = [
+    "name",
+    "effect",
+    "deployment",
+    "upstreams",
+    "tools",
+    "prompts",
+    "resources",
+    "access",
+    "when",
+];
 
 pub(super) struct Known<'a> {
     pub(super) workspaces: &'a [Name],
@@ -30,10 +39,21 @@ pub(super) fn read(root: &Field<'_>, known: &Known<'_>) -> Policy {
         }
         rules.push(rule);
     }
-    Policy::new(
-        rules,
-        Digest::of_parts(fields.iter().map(|field| field.value.content().to_string())),
-    )
+    let reader = Reader { known, confined: None, denies: true };
+    let workspaces = |(name, upstream): (&str, Field<'_>)| {
+        Some((name.to_owned(), upstream.get("workspaces")?.list(|item| reader.workspace(item))?))
+    };
+    let confined: BTreeMap<_, _> =
+        super::section(root, "upstreams").into_iter().filter_map(workspaces).collect();
+    let confinements = confined.iter().map(|entry| serde_json::json!(entry));
+    let hash = Digest::of_parts(
+        fields
+            .iter()
+            .map(|field| field.value.content())
+            .chain(confinements)
+            .map(|part| part.to_string()),
+    );
+    Policy::new(rules, hash, confined)
 }
 
 fn one(field: &Field<'_>, known: &Known<'_>) -> Option<Rule> {
@@ -47,7 +67,15 @@ fn one(field: &Field<'_>, known: &Known<'_>) -> Option<Rule> {
     let reader = Reader { known, confined: None, denies: effect == Some(Effect::Deny) };
 
     let qualified = |key| field.get(key)?.list(|item| reader.qualified(item));
+    let deployment = field.flag("deployment");
+    if deployment {
+        field.forbid(
+            &["subjects", "groups", "issuers", "clients", "scopes"],
+            "a deployment token has none",
+        );
+    }
     let who = Who {
+        deployment,
         subjects: qualified("subjects"),
         groups: qualified("groups"),
         actors: qualified("actors"),
@@ -74,10 +102,13 @@ fn one(field: &Field<'_>, known: &Known<'_>) -> Option<Rule> {
         let remedy = r#"write a CEL expression, like 'args.project == "Security"'"#;
         Condition::compile(when.text()?).map_or_else(|error| when.reject(error, remedy), Some)
     });
-    if effect == Some(Effect::Allow) && CALLER_KEYS.iter().all(|key| field.get(key).is_none()) {
+    if effect == Some(Effect::Allow)
+        && !deployment
+        && CALLER_KEYS.iter().all(|key| field.get(key).is_none())
+    {
         field.complain(
             "this allow does not say whom it is for",
-            format_args!("add one of: {}", CALLER_KEYS.join(", ")),
+            format_args!("add one of: {}, deployment", CALLER_KEYS.join(", ")),
         );
     }
     Some(Rule { name: name?, effect: effect?, who, what, when })

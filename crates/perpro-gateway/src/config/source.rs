@@ -2,6 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use perpro_core::Secret;
+
+use super::dispatch::DEPLOYMENT_VARIABLES;
 use super::{ConfigError, Problem, TOP_KEYS};
 use perpro_settings::{Document, Value};
 
@@ -9,7 +12,10 @@ const DEFAULT_FILE: &str = "perpro.toml";
 const WHOLE: &str = "PERPRO_CONFIG_TOML";
 
 /// Settings that have been found, and not yet checked.
-pub struct Source(pub(super) Value);
+pub struct Source {
+    pub(super) tree: Value,
+    pub(super) deployment_tokens: [Option<Secret>; 2],
+}
 
 fn here(name: &str) -> Document {
     Document { name: name.to_owned(), base: std::env::current_dir().unwrap_or_default().into() }
@@ -26,12 +32,18 @@ impl Source {
             _ if Path::new(DEFAULT_FILE).exists() => read(Path::new(DEFAULT_FILE))?,
             _ => Value::parse("", here(DEFAULT_FILE))?,
         };
-        Ok(Self(tree).with_variables(&TOP_KEYS))
+        let token = |name| {
+            Some(Secret::new(
+                std::env::var_os(name)?.to_string_lossy().trim_end_matches(['\r', '\n']),
+            ))
+        };
+        Ok(Self { tree, deployment_tokens: DEPLOYMENT_VARIABLES.map(token) }
+            .with_variables(&TOP_KEYS))
     }
 
     /// Reads no variable. `name` stands for the text in messages.
     pub fn text(name: &str, toml: &str) -> Result<Self, ConfigError> {
-        Ok(Self(Value::parse(toml, here(name))?))
+        Ok(Self { tree: Value::parse(toml, here(name))?, deployment_tokens: [None, None] })
     }
 
     /// Applies the variables for these top-level keys. Others that start with `PERPRO_` are left
@@ -55,7 +67,7 @@ impl Source {
             }
             let path: Vec<&str> = path.iter().map(String::as_str).collect();
             if path.first().is_some_and(|first| keys.contains(first)) {
-                self.0.overlay(&path, Value::variable(value, here(&name)));
+                self.tree.overlay(&path, Value::variable(value, here(&name)));
             }
         }
         self

@@ -9,8 +9,9 @@ use super::{Outline, UpstreamOutline, credentials};
 use crate::sources::Sources;
 use perpro_settings::Field;
 
-const ANY_KEYS: [&str; 9] = [
+const ANY_KEYS: [&str; 10] = [
     "credential",
+    "workspaces",
     "read_only",
     "trust_hints",
     "trust_roots",

@@ -57,6 +57,9 @@ pub(crate) fn authorize<'a>(
         Verdict::Error(..) => {
             "The rules could not be applied to these arguments, so the call did not run. One may be missing or have the wrong type."
         }
+        Verdict::Beyond { .. } => {
+            "This call lies outside the job that the token was given for, so it did not run. Do not repeat it unchanged."
+        }
         _ => {
             "The rules do not allow this call with these arguments, so it did not run. Do not repeat it unchanged."
         }

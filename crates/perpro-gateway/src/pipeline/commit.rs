@@ -9,11 +9,15 @@ use perpro_core::{Credential, Id, Posture};
 use perpro_evidence::{Asker, Durability, Effect, Kind, Outcome, Record, Verdict, Written};
 use perpro_identity::Caller;
 use perpro_policy::Target;
+use perpro_store::Posting;
 use perpro_upstream::{Fault, Reach};
 use perpro_wire::{Node, sse};
+use serde_json::json;
 use serde_json::value::RawValue;
+use uuid::Uuid;
 
 use super::Permit;
+use super::spend::granted;
 use crate::Gateway;
 use crate::asked::Asked;
 use crate::pipeline::Resolved;
@@ -59,10 +63,33 @@ impl<'a> Permit<'a> {
 }
 
 impl<'a> Brokered<'_, 'a> {
-    pub(crate) async fn commit(self, call: Id, round: u32) -> Result<Committed<'a>, Stop> {
+    pub(crate) async fn commit(
+        self,
+        call: Id,
+        round: u32,
+        operation: Option<Uuid>,
+    ) -> Result<Committed<'a>, Stop> {
         let (asked, resolved) = (self.permit.asked(), self.permit.resolved());
         let Resolved { route, target, .. } = resolved;
         let (gateway, round) = (&asked.gateway, Some(round).filter(|round| *round > 1));
+        // Made before the waits, in which the client may leave.
+        let mut receipt = Receipt {
+            gateway: gateway.clone(),
+            caller: asked.visit.caller.clone(),
+            target: target.clone(),
+            effectful: target.access().is_write() && resolved.arguments.is_some(),
+            started: Instant::now(),
+            state: State::Undecided,
+            call,
+            round,
+            operation,
+        };
+        if let Some(claim) = round.map_or_else(|| self.permit.claim(call, operation), |_| None) {
+            granted(gateway.ledger.post(claim).await?).map_err(|refusal| {
+                receipt.state = State::Settled;
+                refusal.about(target).with_arguments(self.permit.arguments())
+            })?;
+        }
         let written = {
             let arguments = resolved.arguments.as_ref().map(|arguments| arguments.node());
             let writes = target.access().is_write();
@@ -75,6 +102,11 @@ impl<'a> Brokered<'_, 'a> {
                 round,
                 access: Some(target.access()),
                 verdict: Some(Verdict::Allow),
+                operation,
+                objective: asked
+                    .identity()
+                    .mandates()
+                    .find_map(|mandate| mandate.terms.objective.as_deref()),
                 rule: Some(self.permit.rule()),
                 posture: Some(self.posture),
                 audience: self.source.audience(),
@@ -90,18 +122,8 @@ impl<'a> Brokered<'_, 'a> {
                 if writes { Durability::Disk } else { Durability::System },
             )
         };
-        // Made before the wait, in which the client may leave.
-        let mut receipt = Receipt {
-            gateway: gateway.clone(),
-            caller: asked.visit.caller.clone(),
-            target: target.clone(),
-            effectful: target.access().is_write() && resolved.arguments.is_some(),
-            started: Instant::now(),
-            state: State::Unsent,
-            call,
-            round,
-        };
-        let written = written.await.inspect_err(|_| receipt.state = State::Settled)?;
+        (receipt.state, receipt.started) = (State::Unsent, Instant::now());
+        let written = written.await.inspect_err(|_| receipt.state = State::Undecided)?;
         Ok(Committed { asked, resolved, credential: self.credential, receipt, _written: written })
     }
 }
@@ -127,6 +149,8 @@ fn fields(arguments: Node<'_>, names: &[String]) -> Option<Box<RawValue>> {
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
+    /// The evidence has no decision, but the operation id may have been taken.
+    Undecided,
     Unsent,
     Sent,
     Settled,
@@ -140,6 +164,7 @@ pub(crate) struct Receipt {
     effectful: bool,
     call: Id,
     round: Option<u32>,
+    operation: Option<Uuid>,
     started: Instant,
     state: State,
 }
@@ -203,19 +228,32 @@ impl Receipt {
             asker: Asker::new(self.caller.identity(), self.caller.credential()),
             call: Some(self.call),
             round: self.round,
+            operation: self.operation,
             outcome: Some(outcome),
             effect: self.effectful.then_some(effect),
             micros: u64::try_from(self.started.elapsed().as_micros()).ok(),
             ..why
         };
-        self.gateway.log.note(&about(&self.target, record));
+        if self.state != State::Undecided {
+            self.gateway.log.note(&about(&self.target, record));
+        }
+        if let Some(operation) = self.operation {
+            let [outcome, effect] = [json!(outcome), json!(effect)]
+                .map(|word| word.as_str().unwrap_or_default().to_owned());
+            drop(self.gateway.ledger.post(Posting::Outcome {
+                call: self.call.to_string(),
+                operation: operation.to_string(),
+                outcome,
+                effect,
+            }));
+        }
     }
 }
 
 impl Drop for Receipt {
     fn drop(&mut self) {
         let (outcome, effect) = match self.state {
-            State::Unsent => (Outcome::Cancelled, Effect::None),
+            State::Undecided | State::Unsent => (Outcome::Cancelled, Effect::None),
             State::Sent => (Outcome::Unknown, Effect::Unknown),
             State::Settled => return,
         };

@@ -14,9 +14,9 @@ use tokio::time::{Instant, timeout_at};
 use super::commit::{Committed, Receipt};
 use super::rounds::{INPUT_WAIT, input_request};
 use crate::asked::Asked;
-use crate::catalog::Slots;
+
 use crate::refusal::{Stop, Told};
-use crate::route::Route;
+use crate::route::{Kept, Route};
 use crate::session::Question;
 
 /// An old server sends its questions one by one. Those this close together share a round.
@@ -24,7 +24,7 @@ const GATHER: Duration = Duration::from_millis(50);
 
 /// Dropping it cancels the call.
 pub(crate) struct Flight {
-    exchange: Exchange<Slots>,
+    exchange: Exchange<Kept>,
     pub(super) receipt: Receipt,
     timeout: Duration,
     /// What an old server waits to hear from a new client, by key.

@@ -6,6 +6,7 @@ mod flight;
 mod resolve;
 mod results;
 mod rounds;
+mod spend;
 mod tasks;
 
 use perpro_wire::{Era, Method};
@@ -34,13 +35,17 @@ pub(crate) async fn run(asked: &Asked, method: Method) -> Result<Final, Stop> {
     let mut permit = authorize(asked, &resolved)?;
     let mut round = Round::begin(asked, &permit, method)?;
     loop {
-        let committed = permit.broker(deadline).await?.commit(round.call, round.number).await?;
+        let committed = permit
+            .broker(deadline)
+            .await?
+            .commit(round.call, round.number, round.operation)
+            .await?;
         let mut flight = match round.parked.take() {
             Some(parked) => parked.resume(committed, &round.params),
             None => Flight::dispatch(committed, method, &round.params),
         };
         let wanted = match flight.follow(asked, route, deadline, &mut round.progress).await? {
-            Landing::Asking => return round.park(asked, &permit, method, flight),
+            Landing::Asking => return round.park(asked, &permit, flight),
             Landing::Response(response) => {
                 match results::settle(asked, &resolved, method, &mut flight, response)? {
                     results::Settled::Answer(answer) => return Ok(answer),
@@ -49,7 +54,7 @@ pub(crate) async fn run(asked: &Asked, method: Method) -> Result<Final, Stop> {
             }
         };
         if asked.era() == Era::New {
-            return round.hand_over(asked, &permit, method, wanted);
+            return round.hand_over(asked, &permit, wanted);
         }
         // An older client knows no rounds, so the gateway makes them, and checks each anew.
         Box::pin(round.gather(asked, wanted)).await?;

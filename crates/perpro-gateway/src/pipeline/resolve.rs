@@ -115,7 +115,8 @@ async fn by_name(asked: &Asked, list: List, shown: &str) -> Result<Resolved, Sto
         _ => Target::prompt(route.name(), rest),
     };
     if !standing.reaches(route.name(), kind) {
-        hidden(asked, Verdict::NoRule, &supposed(Access::Destructive), shown)?;
+        let target = supposed(Access::Destructive);
+        hidden(asked, standing.outlook(&target), &target, shown)?;
     }
     // Whether the upstream is asked again, or its outage admitted, must not depend on what it has.
     let plausible = || {

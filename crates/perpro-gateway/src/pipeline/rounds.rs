@@ -7,10 +7,12 @@ use foldhash::HashMap;
 use futures_util::future::try_join_all;
 use http::StatusCode;
 use parking_lot::Mutex;
-use perpro_core::{Digest, Id, Owner};
+use perpro_core::{Id, Owner};
+use perpro_identity::Caller;
 use perpro_wire::{Abilities, Method, Object, RpcError, meta, quote};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
+use uuid::Uuid;
 
 use super::Permit;
 use super::flight::Flight;
@@ -36,7 +38,9 @@ impl Handle for State {
 
 struct Waiting {
     key: String,
+    caller: Caller,
     call: Id,
+    operation: Option<Uuid>,
     number: u32,
     until: Instant,
     parked: Option<Box<Flight>>,
@@ -62,8 +66,16 @@ impl Rounds {
 
     pub(crate) fn expire(&self) {
         let now = Instant::now();
+        self.retain(|waiting| waiting.until > now);
+    }
+
+    pub(crate) fn forget(&self, revoked: impl Fn(&Caller) -> bool) {
+        self.retain(|waiting| !revoked(&waiting.caller));
+    }
+
+    fn retain(&self, keep: impl Fn(&Waiting) -> bool) {
         self.0.lock().retain(|_, own| {
-            own.retain(|waiting| waiting.until > now);
+            own.retain(&keep);
             !own.is_empty()
         });
     }
@@ -76,22 +88,12 @@ impl Rounds {
 /// One pass of a call through the pipeline. All rounds of a call share its id.
 pub(super) struct Round {
     pub(super) call: Id,
+    pub(super) operation: Option<Uuid>,
     pub(super) number: u32,
     /// `inputResponses` and the upstream's `requestState`, where there are any.
     pub(super) params: Object,
     pub(super) parked: Option<Box<Flight>>,
     pub(super) progress: Option<f64>,
-}
-
-/// State opens only for the same request with the same arguments.
-fn binding(permit: &Permit<'_>, method: Method) -> Digest {
-    let (resolved, arguments) = (permit.resolved(), permit.arguments().unwrap_or_default());
-    Digest::of_parts([
-        method.as_str().as_bytes(),
-        resolved.route.name().as_bytes(),
-        resolved.name.as_bytes(),
-        arguments.as_bytes(),
-    ])
 }
 
 /// One entry of `inputRequests`, from a request of the old era.
@@ -109,6 +111,7 @@ impl Round {
     ) -> Result<Self, Box<Refusal>> {
         let mut round = Self {
             call: Id::generate(),
+            operation: if method.takes_input() { asked.operation()? } else { None },
             number: 1,
             params: Object::new(),
             parked: None,
@@ -125,7 +128,7 @@ impl Round {
             let State(key, theirs) = gateway.seal.open(
                 &asked.params.text("requestState")?,
                 owner,
-                binding(permit, method).as_bytes(),
+                permit.binding().as_bytes(),
             )?;
             Some((gateway.rounds.take(owner, &key)?, theirs))
         };
@@ -138,7 +141,13 @@ impl Round {
         if let Some(theirs) = theirs {
             round.params.set("requestState", theirs);
         }
-        Ok(Self { call: waiting.call, number: waiting.number + 1, parked: waiting.parked, ..round })
+        Ok(Self {
+            call: waiting.call,
+            operation: waiting.operation,
+            number: waiting.number + 1,
+            parked: waiting.parked,
+            ..round
+        })
     }
 
     /// Keeps an old server's call alive while a new client fetches the input.
@@ -146,13 +155,12 @@ impl Round {
         mut self,
         asked: &Asked,
         permit: &Permit<'_>,
-        method: Method,
         flight: Flight,
     ) -> Result<Final, Stop> {
         flight.receipt.pause();
         let wanted = Object::new().with("inputRequests", flight.input_requests());
         self.parked = Some(Box::new(flight));
-        self.hand_over(asked, permit, method, wanted)
+        self.hand_over(asked, permit, wanted)
     }
 
     /// Answers a new client with `input_required`.
@@ -160,27 +168,33 @@ impl Round {
         self,
         asked: &Asked,
         permit: &Permit<'_>,
-        method: Method,
         mut wanted: Object,
     ) -> Result<Final, Stop> {
         let (gateway, owner, key) =
             (&asked.gateway, asked.visit.caller.owner(), Id::generate().to_string());
         let theirs =
             wanted.given("requestState").map(|state| String::from_utf8_lossy(state).into_owned());
-        let state = gateway.seal.close(
-            &State(key.clone(), theirs),
-            owner,
-            binding(permit, method).as_bytes(),
-        );
+        let state =
+            gateway.seal.close(&State(key.clone(), theirs), owner, permit.binding().as_bytes());
         wanted.set(
             "requestState",
             quote(&state.ok_or_else(|| self.give_up("The request state could not be sealed"))?),
         );
         wanted.set("resultType", r#""input_required""#);
-        let Self { call, number, parked, .. } = self;
-        gateway
-            .rounds
-            .add(owner, Waiting { key, call, number, until: Instant::now() + INPUT_WAIT, parked });
+        let (Self { call, operation, number, parked, .. }, caller) =
+            (self, asked.visit.caller.clone());
+        gateway.rounds.add(
+            owner,
+            Waiting {
+                key,
+                caller,
+                call,
+                operation,
+                number,
+                until: Instant::now() + INPUT_WAIT,
+                parked,
+            },
+        );
         let result = super::results::stamp(asked, permit.resolved(), wanted);
         Ok(Final::new(StatusCode::OK, Some(asked.id.clone()), Ok(result)))
     }

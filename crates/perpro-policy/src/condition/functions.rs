@@ -8,7 +8,7 @@ use std::any::Any;
 use cel::common::types::{CelBool, CelList, CelMap, CelString, DYN_TYPE, Kind, Type};
 use cel::common::value::{CowVal, StaticVal, Val};
 use cel::{DeclarationError, Env, ExecutionError};
-use regex::Regex;
+use regex::{Regex, RegexBuilder};
 
 // No source can spell these, so only `prepare` puts them there.
 pub(super) const EQUALS: &str = "@equals";
@@ -140,14 +140,16 @@ static PATTERN: Type = Type::new_unspecified_type("pattern");
 pub(super) struct Pattern(Regex);
 
 impl Pattern {
-    pub(super) fn compile(source: &str) -> Result<Self, String> {
-        Regex::new(source).map(Self).map_err(|error| {
-            let error = error.to_string();
-            format!(
-                "the pattern {source:?} is invalid ({})",
-                error.lines().last().unwrap_or_default()
-            )
-        })
+    pub(super) fn compile(source: &str, largest: Option<usize>) -> Result<Self, String> {
+        RegexBuilder::new(source).size_limit(largest.unwrap_or(10 << 20)).build().map(Self).map_err(
+            |error| {
+                let error = error.to_string();
+                format!(
+                    "the pattern {source:?} is invalid ({})",
+                    error.lines().last().unwrap_or_default()
+                )
+            },
+        )
     }
 }
 

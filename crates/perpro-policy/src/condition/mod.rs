@@ -15,6 +15,7 @@ use perpro_core::Identity;
 use perpro_wire::Node;
 
 use crate::Target;
+pub(crate) use prepare::Author;
 use prepare::Needs;
 
 const LONGEST_SOURCE: usize = 4096;
@@ -74,8 +75,13 @@ pub struct Condition {
 
 impl Condition {
     pub fn compile(source: &str) -> Result<Self, String> {
-        if source.len() > LONGEST_SOURCE {
-            return Err(format!("it is longer than {LONGEST_SOURCE} bytes"));
+        Self::by(Author::Operator, source)
+    }
+
+    pub(crate) fn by(author: Author, source: &str) -> Result<Self, String> {
+        let longest = if author == Author::Operator { LONGEST_SOURCE } else { LONGEST_SOURCE / 4 };
+        if source.len() > longest {
+            return Err(format!("it is longer than {longest} bytes"));
         }
         let mut expression =
             ENV.parser().max_recursion_depth(32).parse(source).map_err(|errors| {
@@ -84,7 +90,7 @@ impl Condition {
                     .map(|error| format!("at character {}: {}", error.pos.1, error.msg))
                     .unwrap_or_default()
             })?;
-        let needs = prepare::prepare(&mut expression, &ENV)?;
+        let needs = prepare::prepare(&mut expression, &ENV, author)?;
         Ok(Self { expression, needs })
     }
 

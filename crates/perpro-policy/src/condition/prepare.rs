@@ -64,14 +64,33 @@ pub(super) struct Needs {
     pub(super) patterns: Vec<(String, Pattern)>,
 }
 
-pub(super) fn prepare(expression: &mut IdedExpr, env: &Env) -> Result<Needs, String> {
-    let mut walk = Walk { env, needs: Needs::default(), bound: Vec::new() };
+/// Who wrote a condition.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Author {
+    Operator,
+    /// Gets nothing with which a short text could take much time or memory.
+    Caller,
+}
+
+const MULTIPLYING: [&str; 4] = ["replace", "join", "format", "split"];
+const MOST_SUMS: usize = 8;
+const MOST_PATTERNS: usize = 4;
+const LARGEST_PATTERN: usize = 256 << 10;
+
+pub(super) fn prepare(
+    expression: &mut IdedExpr,
+    env: &Env,
+    author: Author,
+) -> Result<Needs, String> {
+    let mut walk = Walk { env, author, sums: 0, needs: Needs::default(), bound: Vec::new() };
     walk.visit(expression)?;
     Ok(walk.needs)
 }
 
 struct Walk<'a> {
     env: &'a Env,
+    author: Author,
+    sums: usize,
     needs: Needs,
     /// Variables of the enclosing loops.
     bound: Vec<String>,
@@ -112,6 +131,11 @@ impl Walk<'_> {
                 EntryExpr::StructField(field) => self.visit(&mut field.value),
             }),
             Expr::Comprehension(each) => {
+                self.deny_callers(!self.bound.is_empty(), "a loop within a loop")?;
+                self.deny_callers(
+                    matches!(each.accu_init.expr, Expr::List(_)),
+                    "`map` or `filter`",
+                )?;
                 self.needs.loops = true;
                 self.visit(&mut each.iter_range)?;
                 self.visit(&mut each.accu_init)?;
@@ -155,7 +179,21 @@ impl Walk<'_> {
         Ok(())
     }
 
+    fn deny_callers(&self, found: bool, what: &str) -> Result<(), String> {
+        if found && self.author == Author::Caller {
+            Err(format!("a mandate's condition cannot have {what}"))
+        } else {
+            Ok(())
+        }
+    }
+
     fn call(&mut self, call: &mut CallExpr) -> Result<(), String> {
+        self.sums += usize::from(call.func_name == operators::ADD);
+        self.deny_callers(self.sums > MOST_SUMS, "so many `+`")?;
+        self.deny_callers(
+            MULTIPLYING.contains(&&*call.func_name),
+            &format!("`{}`", call.func_name),
+        )?;
         let with_null = call.args.iter().any(|arg| arg.expr == Expr::Literal(LiteralValue::Null));
         let strict = match call.func_name.as_str() {
             operators::EQUALS if !with_null => functions::EQUALS,
@@ -179,8 +217,10 @@ impl Walk<'_> {
         let Expr::Literal(LiteralValue::String(source)) = &pattern.expr else {
             return Err("the pattern of `matches` must be written out in quotes".into());
         };
+        self.deny_callers(self.needs.patterns.len() >= MOST_PATTERNS, "so many patterns")?;
+        let largest = (self.author == Author::Caller).then_some(LARGEST_PATTERN);
         let name = format!("@pattern_{}", self.needs.patterns.len());
-        self.needs.patterns.push((name.clone(), Pattern::compile(source.inner())?));
+        self.needs.patterns.push((name.clone(), Pattern::compile(source.inner(), largest)?));
         pattern.expr = Expr::Ident(name);
         call.func_name = functions::MATCHES.into();
         Ok(())

@@ -106,15 +106,15 @@ fn decimal(text: &str) -> Option<(String, i64)> {
     }
 }
 
-/// An absent `client` or `context` is left out, so that `has()` tells.
+/// An absent `subject`, `client` or `context` is left out, so that `has()` tells.
 pub(super) fn caller<'a>(caller: &'a Identity, need: &Need) -> Result<Value<'a>, ConditionError> {
     let mut members = Vec::new();
     for (field, need) in
         CALLER_FIELDS.iter().filter_map(|field| Some((*field, need.member(field)?)))
     {
         let value = match field {
-            "subject" => Some(string(caller.subject.as_str())),
-            "issuer" => Some(string(caller.subject.issuer())),
+            "subject" => caller.subject().map(Qualified::as_str).map(string),
+            "issuer" => caller.issuer().map(string),
             "groups" => Some(strings(caller.groups.iter().map(Qualified::as_str))),
             "actors" => Some(strings(caller.actors.iter().map(Qualified::as_str))),
             "client" => caller.client.as_ref().map(Qualified::as_str).map(string),

@@ -21,6 +21,16 @@ pub(crate) async fn hold_stream(
 ) {
     let (mut tried, mut pause, mut last_id, mut offered) = (Some(tried), FIRST_PAUSE, None, false);
     while !router.is_lost() {
+        // The owner's next request brings a new one.
+        if connection
+            .credential()
+            .and_then(|credential| credential.until)
+            .is_some_and(|until| until < jiff::Timestamp::now())
+        {
+            drop(tried.take());
+            tokio::time::sleep(FIRST_PAUSE).await;
+            continue;
+        }
         let (response, started) = (connection.get(last_id.take().as_deref()).await, Instant::now());
         drop(tried.take());
         match response {

@@ -38,7 +38,12 @@ pub(crate) async fn supervise(
     let logger = tokio::spawn(log(stderr, router.settings.name.clone(), secrets));
 
     let asked = tokio::select! {
-        _ = stop => true,
+        kill = stop => {
+            if kill.is_ok() {
+                process.kill();
+            }
+            true
+        }
         _ = &mut reader => false,
         () = process.exited() => {
             router.lose();

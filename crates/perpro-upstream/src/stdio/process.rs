@@ -113,15 +113,19 @@ impl Process {
         let _ = self.child.wait().await;
     }
 
+    pub(super) fn kill(&mut self) {
+        // The guard is not reaped yet, so the group's number is still ours.
+        let _ = killpg(self.group, Signal::SIGKILL);
+        let _ = self.child.start_kill();
+    }
+
     /// Waits, asks, then kills, and says how the child ended.
     pub(super) async fn stop(mut self) -> String {
         if tokio::time::timeout(GRACE, self.exited()).await.is_err() {
             let _ = killpg(self.group, Signal::SIGTERM);
             let _ = tokio::time::timeout(GRACE, self.exited()).await;
         }
-        // The guard is not reaped yet, so the group's number is still ours.
-        let _ = killpg(self.group, Signal::SIGKILL);
-        let _ = self.child.start_kill();
+        self.kill();
         let _ = self.guard.wait().await;
         self.child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string())
     }

@@ -36,6 +36,23 @@ impl Client {
         self.send("tools/call", Some(tool), arguments).await
     }
 
+    /// Trades its token for a narrower one.
+    pub(super) async fn delegate(&self, terms: &[(&str, &str)]) -> anyhow::Result<Secret> {
+        let own = [
+            ("grant_type", Some("urn:ietf:params:oauth:grant-type:token-exchange")),
+            ("subject_token", self.token.as_ref().map(Secret::expose)),
+        ];
+        let form: Vec<_> =
+            terms.iter().map(|(key, value)| (*key, Some(*value))).chain(own).collect();
+        let answer: Value =
+            self.http.fetch(&self.address.join("/oauth/token")?, perpro_http::form(&form)).await?;
+        answer
+            .get("access_token")
+            .and_then(Value::as_str)
+            .map(Secret::new)
+            .context("the answer has no token")
+    }
+
     /// The HTTP status that a request for the tools gets.
     pub(super) async fn status(&self) -> anyhow::Result<StatusCode> {
         match self.send("tools/list", None, json!({})).await.map_err(anyhow::Error::downcast) {

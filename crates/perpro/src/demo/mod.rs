@@ -9,10 +9,11 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use jiff::{SignedDuration, Timestamp};
-use perpro_core::{LOCAL, Name, Qualified, Secret};
+use perpro_core::{Identity, LOCAL, Name, Qualified, Secret};
 use perpro_evidence::Filter;
+use perpro_gateway::Operator;
 use perpro_gateway::config::{Config, Source};
-use perpro_gateway::{Grant, Operator};
+use perpro_gateway::tokens::Grant;
 use perpro_server::Server;
 use perpro_store::Store;
 use serde_json::{Value, json};
@@ -93,12 +94,10 @@ pub(crate) async fn run() -> anyhow::Result<ExitCode> {
 }
 
 async fn mint(operator: &Operator, person: &str, group: &str) -> anyhow::Result<Secret> {
-    let grant = Grant::new(
-        Qualified::new(LOCAL, person)?,
-        Name::default_workspace(),
-        Timestamp::now() + SignedDuration::from_hours(8),
-    );
-    Ok(operator.mint(Grant { groups: vec![Qualified::new(LOCAL, group)?], ..grant }).await?.1)
+    let subject = Identity::new(Qualified::new(LOCAL, person)?, Name::default_workspace());
+    let identity = Identity { groups: vec![Qualified::new(LOCAL, group)?], ..subject };
+    let expires = Timestamp::now() + SignedDuration::from_hours(8);
+    Ok(operator.mint(Grant { identity, terms: Default::default(), expires }).await?.1)
 }
 
 async fn scenes(
@@ -165,7 +164,18 @@ async fn scenes(
     ))?;
     ensure!(bare == 401 && direct == 401, "a request got through without the right credential");
 
-    say("\n6. The evidence has who asked, what was decided and why, and what came of it.\n")?;
+    say(
+        "\n6. Alice hands a sub-agent a token for one job: to file one issue. It acts as her, and only once.",
+    )?;
+    let job = [("actor", "filer"), ("tools", "tracker__create_issue"), ("max_calls", "1")];
+    let agent = Client::new(url, Some(&as_alice.delegate(&job).await?))?;
+    let (first, second) = (file(&agent, "Website").await?, file(&agent, "Website").await?);
+    ensure!(
+        code(&first).is_none() && code(&second).as_deref() == Some("budget_exhausted"),
+        "the budget did not hold"
+    );
+
+    say("\n7. The evidence has who asked, what was decided and why, and what came of it.\n")?;
     let mut rows = Vec::new();
     evidence::each(state_dir, &Filter::default(), |line| {
         let [_, _, kind, subject, about, result] = evidence::summary(line);

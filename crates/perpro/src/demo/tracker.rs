@@ -65,7 +65,7 @@ impl Tracker {
                 .status(StatusCode::UNAUTHORIZED)
                 .body(Full::default())?);
         };
-        let person = caller.identity().subject.as_str().trim_start_matches("gateway:");
+        let person = caller.identity().principal.name().trim_start_matches("gateway:");
         let message: Value =
             serde_json::from_slice(&read_body(request.into_body(), 1 << 20).await?)?;
         let id = message.get("id");

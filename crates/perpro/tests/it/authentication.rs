@@ -117,8 +117,12 @@ async fn every_route_has_a_known_answer_for_strangers() {
         ("/.well-known/oauth-protected-resource", Some(metadata.clone())),
         ("/.well-known/oauth-protected-resource/mcp", Some(metadata.clone())),
         ("/.well-known/oauth-protected-resource/mcp/{name}", Some(metadata)),
-        ("/.well-known/jwks.json", Some(json!({ "d": null }))),
+        ("/.well-known/jwks.json", Some(json!({}))),
         ("/.well-known/openid-configuration", Some(json!({ "issuer": gateway.origin }))),
+        ("/admin/tokens", None),
+        ("/admin/revocations", None),
+        ("/admin/openapi.json", Some(json!({ "openapi": "3.1.0" }))),
+        ("/oauth/token", None),
     ];
     assert_eq!(
         perpro_server::ROUTES.iter().map(|route| route.0).collect::<BTreeSet<_>>(),
@@ -131,12 +135,21 @@ async fn every_route_has_a_known_answer_for_strangers() {
         for path in ["up", "up/", "absent"].map(|name| route.replace("{name}", name)) {
             for verb in ["GET", "POST", "DELETE", "PUT", "OPTIONS"] {
                 let head = format!("{verb} {path} HTTP/1.1\r\nHost: localhost\r\n");
-                let response = raw(&gateway.origin, &head, CALL).await;
+                let body = if route == "/oauth/token" {
+                    format!("grant_type={EXCHANGE}")
+                } else {
+                    CALL.into()
+                };
+                let response = raw(&gateway.origin, &head, &body).await;
                 match (&public, verb) {
+                    (None, "GET" | "DELETE" | "PUT" | "OPTIONS") if route == "/oauth/token" => {
+                        assert!(response.starts_with("HTTP/1.1 405"))
+                    }
                     (None, _) => assert_eq!(response, challenge(&gateway), "{verb} {path}"),
                     (Some(expected), "GET") => {
                         let body = response.split_once("\r\n\r\n").unwrap().1;
                         assert!(!body.contains("\"d\""), "a private key is published");
+                        assert_eq!(body.contains(r#""crv":"P-256""#), route.ends_with("jwks.json"));
                         assert_has(&serde_json::from_str(body).unwrap(), expected.clone());
                     }
                     (Some(_), _) => assert!(response.starts_with("HTTP/1.1 405"), "{verb} {path}"),

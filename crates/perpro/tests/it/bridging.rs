@@ -31,7 +31,7 @@ pub(crate) fn next_round(name: &str, result: &Value) -> Value {
 }
 
 /// Gives whatever input the call asks for, in either era's way.
-async fn converse(client: &Client, name: &str) -> Value {
+pub(crate) async fn converse(client: &Client, name: &str) -> Value {
     let mut reply = client.open("tools/call", json!({ "name": name })).await;
     loop {
         let message = reply.next().await.unwrap();

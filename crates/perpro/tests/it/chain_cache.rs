@@ -177,3 +177,33 @@ async fn a_provider_that_is_down_is_not_hammered_by_one_caller_or_by_many() {
     down.store(false, Ordering::Relaxed);
     until("it recovers", async || said(&alice.call("up__read", json!({})).await) == "done").await;
 }
+
+#[tokio::test]
+async fn an_upstream_that_rejects_every_credential_does_not_flood_the_provider() {
+    let (issuer, sts) = (Issuer::start().await, Sts::start(3600, |_| None).await);
+    let upstream =
+        Mock::scripted(NEW, |seen| seen.is("tools/call").then(|| Answer::status(401))).await;
+    let (_gateway, alice) =
+        gateway_for(&issuer, &(upstream.entry("up") + &sts.chain("up", 1))).await;
+    for number in 0..200 {
+        let answer = alice.call("up__read", json!({})).await;
+        assert_eq!(answer["result"]["_meta"]["perpro/refusal"]["retryable"], number == 0);
+    }
+    assert!(sts.seen().len() < 30, "{} exchanges", sts.seen().len());
+}
+
+#[tokio::test]
+async fn one_persons_failures_shut_out_nobody_else() {
+    let (issuer, upstream) = (Issuer::start().await, Mock::start().await);
+    let sts = Sts::start(3600, |seen| {
+        (holder(&seen.form("subject_token")?) == "bob")
+            .then(|| Answer::status(429).with("retry-after", "60"))
+    })
+    .await;
+    let (_gateway, alice) =
+        gateway_for(&issuer, &(upstream.entry("up") + &sts.chain("up", 1))).await;
+    for _ in 0..10 {
+        refusal(&alice.with_token(&issuer.token("bob")).call("up__read", json!({})).await);
+    }
+    assert_eq!(said(&alice.call("up__read", json!({})).await), "done");
+}

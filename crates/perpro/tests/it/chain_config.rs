@@ -8,7 +8,12 @@ async fn a_bad_sequence_fails_at_load_and_names_the_hop() {
     let (exchange, aws) = (hop("'token-exchange'"), hop("'aws-sts'"));
     let own = hop("'client-credentials', client_id = 'a', client_secret.env = 'PATH'");
     let jag = hop("'token-exchange', requested_token_type = 'id-jag'");
+    let google = hop("'google-impersonate', accounts.'local:a' = 'a@p.example'");
     let cases = [
+        (
+            format!("{{ from = 'assertion', hops = [{google}] }}"),
+            "cannot start from the gateway's assertion",
+        ),
         ("{ from = 'caller' }".to_owned(), "has no hop"),
         ("{ from = 'caller', hops = [] }".into(), "the list is empty"),
         (

@@ -11,6 +11,7 @@ async fn the_demo_shows_every_scene_and_exits() {
         "Bob (support):  tracker__search_issues\n",
         "filed by local:alice",
         "deny, denied_by_rule, rule not-in-security",
+        "deny, budget_exhausted",
         "The evidence is intact",
     ];
     for scene in scenes {

@@ -13,11 +13,11 @@ fn started(gateway: &Gateway) -> Vec<String> {
         .collect()
 }
 
-fn is_alive(pid: &str) -> bool {
+pub(crate) fn is_alive(pid: &str) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
-async fn pid(client: &Client) -> String {
+pub(crate) async fn pid(client: &Client) -> String {
     let answer = client.call("up__pid", json!({})).await;
     assert!(answer["result"]["isError"].is_null(), "{answer}");
     said(&answer).to_owned()

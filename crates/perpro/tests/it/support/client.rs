@@ -16,6 +16,7 @@ use super::{PATIENCE, Value, column, json};
 
 pub(crate) const NEW: &str = "2026-07-28";
 pub(crate) const OLD: &str = "2025-11-25";
+pub(crate) const EXCHANGE: &str = "urn:ietf:params:oauth:grant-type:token-exchange";
 
 #[derive(Clone)]
 pub(crate) struct Client {

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::{Child, Command};
 
-use super::{Client, PATIENCE, Value, allow_all, has, until};
+use super::{Client, EXCHANGE, PATIENCE, Value, allow_all, has, until};
 
 #[derive(Clone)]
 pub(crate) struct Setup {
@@ -223,6 +223,38 @@ impl Gateway {
 
     pub(crate) async fn person(&self, subject: &str) -> Client {
         self.client(&self.mint(subject, &[]).await)
+    }
+
+    /// A request to another endpoint than MCP's: its status, and its JSON if it has any.
+    pub(crate) async fn api(
+        &self,
+        token: &str,
+        verb: http::Method,
+        path: &str,
+        body: impl ToString,
+    ) -> (u16, Value) {
+        let mut reply = self
+            .client(token)
+            .at(format!("{}{path}", self.origin))
+            .send(verb, body.to_string())
+            .await;
+        (reply.status, serde_json::from_str(&reply.text().await.unwrap()).unwrap_or_default())
+    }
+
+    pub(crate) async fn token_request(&self, pairs: &[(&str, &str)]) -> (u16, Value) {
+        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        self.api("", http::Method::POST, "/oauth/token", form).await
+    }
+
+    pub(crate) async fn try_trade(&self, token: &str, terms: &[(&str, &str)]) -> (u16, Value) {
+        self.token_request(&[&[("grant_type", EXCHANGE), ("subject_token", token)], terms].concat())
+            .await
+    }
+
+    pub(crate) async fn trade(&self, token: &str, terms: &[(&str, &str)]) -> String {
+        let (status, answer) = self.try_trade(token, terms).await;
+        assert_eq!(status, 200, "{answer}");
+        answer["access_token"].as_str().unwrap().to_owned()
     }
 
     /// All that it has printed so far.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub(crate) use serde_json::{Value, json};
 
-pub(crate) use self::client::{Client, NEW, OLD, raw, refusal, said};
+pub(crate) use self::client::{Client, EXCHANGE, NEW, OLD, raw, refusal, said};
 pub(crate) use self::gateway::{Gateway, Setup};
 pub(crate) use self::http::{Answer, Seen, Server};
 pub(crate) use self::issuer::{AUDIENCE, Issuer, decode, now};

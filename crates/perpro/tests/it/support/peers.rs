@@ -20,7 +20,10 @@ fn in_repository(path: &str) -> String {
 /// A command whose words may be paths in the repository.
 pub(crate) fn command(line: &str) -> Vec<String> {
     in_repository("tests/peers/node_modules");
-    let word = |word: &str| match word.starts_with(".tools/") || word.starts_with("tests/") {
+    let word = |word: &str| match [".tools/", "tests/", "examples/"]
+        .iter()
+        .any(|start| word.starts_with(start))
+    {
         true => in_repository(word),
         false => word.to_owned(),
     };

@@ -1,0 +1,123 @@
+//! What a call uses up: budgets and its operation id, all or nothing.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use sqlx::SqliteConnection;
+
+use crate::{Result, Store, now};
+
+pub struct Operation {
+    pub id: String,
+    pub binding: String,
+    pub expires: Timestamp,
+}
+
+pub enum Posting {
+    Claim {
+        call: String,
+        /// The ids of the tokens whose budgets it counts against.
+        budgets: Vec<String>,
+        operation: Option<Operation>,
+    },
+    /// It changes only an operation that this call holds.
+    Outcome { call: String, operation: String, outcome: String, effect: String },
+}
+
+pub enum Answer {
+    Done,
+    /// With the token whose budget it is.
+    Exhausted(String),
+    Repeated {
+        call: String,
+        outcome: String,
+        effect: String,
+    },
+    Conflict,
+}
+
+/// By token: what is left, and what this batch has spent.
+type Budgets = HashMap<String, (i64, i64)>;
+
+impl Store {
+    /// All in one transaction, so that they share one flush to disk.
+    pub async fn post(&self, postings: &[Posting]) -> Result<Vec<Answer>> {
+        let (mut transaction, mut known, mut answers) =
+            (self.write().await?, Budgets::new(), Vec::new());
+        for posting in postings {
+            answers.push(match posting {
+                Posting::Claim { call, budgets, operation } => claim(&mut transaction, &mut known, call, budgets, operation.as_ref()).await?,
+                Posting::Outcome { call, operation, outcome, effect } => {
+                    let update = sqlx::query("UPDATE operations SET outcome = $1, effect = $2 WHERE id = $3 AND call = $4");
+                    update.bind(outcome).bind(effect).bind(operation).bind(call).execute(&mut *transaction).await?;
+                    Answer::Done
+                }
+            });
+        }
+        for (token, (_, spent)) in known.iter().filter(|(_, (_, spent))| *spent > 0) {
+            let update = sqlx::query("UPDATE tokens SET spent = spent + $1 WHERE id = $2");
+            update.bind(spent).bind(token).execute(&mut *transaction).await?;
+        }
+        transaction.commit().await?;
+        Ok(answers)
+    }
+
+    /// Deletes what has expired and is no evidence.
+    pub async fn purge(&self) -> Result<()> {
+        for delete in
+            ["DELETE FROM operations WHERE expires <= $1", "DELETE FROM used WHERE expires <= $1"]
+        {
+            sqlx::query(delete).bind(now()).execute(&self.0).await?;
+        }
+        Ok(())
+    }
+}
+
+async fn claim(
+    database: &mut SqliteConnection,
+    known: &mut Budgets,
+    call: &str,
+    budgets: &[String],
+    operation: Option<&Operation>,
+) -> Result<Answer> {
+    if let Some(Operation { id, binding, .. }) = operation {
+        let select = sqlx::query_as(
+            "SELECT binding, call, outcome, effect FROM operations WHERE id = $1 AND expires > $2",
+        );
+        let first: Option<(String, _, _, _)> =
+            select.bind(id).bind(now()).fetch_optional(&mut *database).await?;
+        if let Some((bound, call, outcome, effect)) = first {
+            return Ok(if bound == *binding {
+                Answer::Repeated { call, outcome, effect }
+            } else {
+                Answer::Conflict
+            });
+        }
+    }
+    for token in budgets {
+        if !known.contains_key(token) {
+            let select = sqlx::query_scalar("SELECT max_calls - spent FROM tokens WHERE id = $1")
+                .bind(token);
+            let left: Option<Option<i64>> = select.fetch_optional(&mut *database).await?;
+            known.insert(token.clone(), (left.flatten().unwrap_or(0), 0));
+        }
+        if known.get(token).is_none_or(|(left, spent)| spent >= left) {
+            return Ok(Answer::Exhausted(token.clone()));
+        }
+    }
+    for token in budgets {
+        known.entry(token.clone()).or_default().1 += 1;
+    }
+    if let Some(Operation { id, binding, expires }) = operation {
+        let put = "INSERT INTO operations VALUES ($1, $2, $3, 'unknown', 'unknown', $4) ON CONFLICT (id)
+            DO UPDATE SET binding = $2, call = $3, outcome = 'unknown', effect = 'unknown', expires = $4";
+        sqlx::query(put)
+            .bind(id)
+            .bind(binding)
+            .bind(call)
+            .bind(expires.as_microsecond())
+            .execute(database)
+            .await?;
+    }
+    Ok(Answer::Done)
+}
