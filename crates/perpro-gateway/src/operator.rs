@@ -49,7 +49,7 @@ impl Operator {
         let cut = match selection {
             Selection::Id(id) => perpro_identity::names_issuers_token(id),
             Selection::Subject(subject) => subject.issuer() != LOCAL,
-            Selection::Context(_) => true,
+            Selection::Context(_) => outline.issuers_give_contexts,
         };
         let selected = store.revoke(selection, |_| true, if cut { &[""] } else { &[] }).await?;
         if cut || selected.iter().any(|(_, newly)| *newly) {

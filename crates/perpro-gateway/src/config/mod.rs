@@ -61,6 +61,7 @@ pub struct Outline {
     pub workspaces: Vec<Name>,
     /// With `local`.
     pub issuers: Vec<String>,
+    pub issuers_give_contexts: bool,
     pub upstreams: Vec<UpstreamOutline>,
     pub policy: Policy,
 }
@@ -140,6 +141,9 @@ impl Outline {
         });
         let workspaces = root.get("workspaces").and_then(|field| field.list(name));
         let workspaces = workspaces.unwrap_or_else(|| vec![Name::default_workspace()]);
+        let issuers_give_contexts = issuers.iter().any(|(_, issuer)| {
+            issuer.get("claims").and_then(|claims| claims.get("context")).is_some()
+        });
         let issuers: Vec<_> =
             issuers.iter().map(|(name, _)| *name).chain([LOCAL]).map(String::from).collect();
         let upstreams: Vec<_> =
@@ -154,6 +158,7 @@ impl Outline {
             rotate_bytes,
             workspaces,
             issuers,
+            issuers_give_contexts,
             upstreams,
             policy,
         }
