@@ -11,12 +11,16 @@ import json
 import sys
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from pathlib import Path
 
 import mcp
 from mcp.client.streamable_http import streamable_http_client
 
+from sign_in import User
+
 # The TypeScript clients' default. Without it these clients wait for ever on a lost answer.
 TIMEOUT_SECONDS = 60
+URL_ELICITATION = -32042
 
 if version("mcp").startswith("1."):
     from datetime import timedelta
@@ -25,11 +29,11 @@ if version("mcp").startswith("1."):
     from mcp import McpError as RpcError
 
     @asynccontextmanager
-    async def connect(transport):
+    async def connect(transport, **options):
         timeout = timedelta(seconds=TIMEOUT_SECONDS)
         async with (
             transport as (read, write, _),
-            mcp.ClientSession(read, write, read_timeout_seconds=timeout) as session,
+            mcp.ClientSession(read, write, read_timeout_seconds=timeout, **options) as session,
         ):
             yield session, (await session.initialize()).protocolVersion
 
@@ -38,8 +42,8 @@ else:
     from mcp import MCPError as RpcError
 
     @asynccontextmanager
-    async def connect(transport):
-        async with mcp.Client(transport, read_timeout_seconds=TIMEOUT_SECONDS) as client:
+    async def connect(transport, **options):
+        async with mcp.Client(transport, read_timeout_seconds=TIMEOUT_SECONDS, **options) as client:
             yield client, client.protocol_version
 
 
@@ -58,8 +62,12 @@ async def list_tools(client):
             return names
 
 
-async def attempt(client, call):
+async def attempt(client, call, user):
     progress = []
+    if "after" in call:
+        Path(call["after"] + ".waiting").touch()
+        while not Path(call["after"]).exists():
+            await asyncio.sleep(0.025)
 
     async def record(value, _total, _message):
         # The SDK makes 1 into 1.0; report it as the TypeScript drivers do.
@@ -70,6 +78,9 @@ async def attempt(client, call):
             call["name"], call.get("arguments"), progress_callback=record
         )
     except RpcError as failure:
+        if user and failure.error.code == URL_ELICITATION:
+            await user.open(failure.error.data["elicitations"][0]["url"])
+            return await attempt(client, call, user)
         error = {"code": failure.error.code, "message": failure.error.message}
         return {"error": error, "progress": progress}
     return {"result": wire(result), "progress": progress}
@@ -82,7 +93,10 @@ async def log_refusal(response):
 
 
 async def run(job):
+    user = User(job) if "browser" in job else None
+    options = {"elicitation_callback": user.elicit} if user else {}
     http = AsyncClient(
+        auth=user and user.auth,
         headers={"Authorization": f"Bearer {job['token']}"} if job.get("token") else {},
         timeout=TIMEOUT_SECONDS,
         event_hooks={"response": [log_refusal]},
@@ -90,11 +104,12 @@ async def run(job):
         trust_env=False,
     )
     transport = streamable_http_client(job["url"], http_client=http)
-    async with http, connect(transport) as (client, protocol_version):
+    async with http, connect(transport, **options) as (client, protocol_version):
         return {
             "protocolVersion": protocol_version,
             "tools": await list_tools(client),
-            "calls": [await attempt(client, call) for call in job.get("calls", [])],
+            "calls": [await attempt(client, call, user) for call in job.get("calls", [])],
+            "logins": user and user.logins,
         }
 
 

@@ -2,6 +2,7 @@
 //
 //   node whoami.mjs TRUSTED_ISSUER [AUDIENCE]
 //
+// With the audience `self`, that is its own URL, and it publishes RFC 9728 metadata.
 // Prints {"url"} when ready, and exits when stdin closes. Its tool `whoami` returns the `sub`.
 import { announce, listen } from "./lifecycle.mjs";
 import { createServer } from "node:http";
@@ -9,7 +10,7 @@ import { toNodeHandler } from "@modelcontextprotocol/node";
 import { createMcpHandler, McpServer } from "@modelcontextprotocol/server";
 import { createRemoteJWKSet, jwtVerify } from "jose";
 
-const [issuer, audience = "https://upstream.example/mcp"] = process.argv.slice(2);
+const [issuer, named = "https://upstream.example/mcp"] = process.argv.slice(2);
 const keys = createRemoteJWKSet(new URL(`${issuer}/jwks`));
 
 const handle = toNodeHandler(
@@ -31,6 +32,10 @@ async function authenticate(header) {
 
 const origin = await listen(
   createServer(async (request, response) => {
+    if (request.url === "/.well-known/oauth-protected-resource/mcp") {
+      const metadata = { authorization_servers: [issuer], scopes_supported: ["mcp"] };
+      return response.end(JSON.stringify({ resource: audience, ...metadata }));
+    }
     try {
       request.auth = await authenticate(request.headers.authorization);
     } catch (error) {
@@ -41,4 +46,5 @@ const origin = await listen(
     await handle(request, response);
   }),
 );
+const audience = named === "self" ? `${origin}/mcp` : named;
 announce(`${origin}/mcp`);

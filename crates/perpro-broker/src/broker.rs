@@ -9,17 +9,18 @@ use tokio::time::Instant;
 use crate::cache::Cache;
 use crate::chain::{Walk, time_left};
 use crate::hop::Issued;
-use crate::{Cause, Chain, Failure, HopReport, Signer, Source, Start};
+use crate::{Cause, Failure, Held, HopReport, Keeper, Signer, Source, Start};
 
 pub struct Broker {
     signer: Signer,
     http: Client,
     cache: Cache,
+    keeper: Box<dyn Keeper>,
 }
 
 impl Broker {
-    pub fn new(signer: Signer, http: Client) -> Arc<Self> {
-        Arc::new(Self { signer, http, cache: Cache::default() })
+    pub fn new(signer: Signer, http: Client, keeper: Box<dyn Keeper>) -> Arc<Self> {
+        Arc::new(Self { signer, http, keeper, cache: Cache::default() })
     }
 
     pub fn signer(&self) -> &Signer {
@@ -43,18 +44,21 @@ impl Broker {
             }
             _ => {
                 let entry = self.cache.entry(source, caller);
-                let walk = || {
+                let walk = |rejected| {
                     let (broker, source, caller, entry) =
                         (self.clone(), source.clone(), caller.cloned(), entry.clone());
                     async move {
-                        let walked =
-                            broker.walk(&source, caller.as_ref(), &entry.at, &mut Vec::new()).await;
+                        let walked = broker
+                            .walk(&source, caller.as_ref(), rejected, &entry.at, &mut Vec::new())
+                            .await;
                         walked.inspect_err(|failure| {
-                            tracing::warn!(
-                                audience = source.audience(),
-                                "no credential: {}",
-                                Printable(failure)
-                            );
+                            if failure.cause != Cause::Unlinked {
+                                tracing::warn!(
+                                    audience = source.audience(),
+                                    "no credential: {}",
+                                    Printable(failure)
+                                );
+                            }
                         })
                     }
                 };
@@ -67,7 +71,7 @@ impl Broker {
 
     /// For a credential that the upstream rejected. Says whether another can be had.
     pub fn evict(&self, source: &Source, caller: Option<&Caller>, credential: &Credential) -> bool {
-        source.has_hops()
+        source.is_cached()
             && self
                 .cache
                 .entry(source, caller.filter(|_| source.is_personal()))
@@ -87,6 +91,7 @@ impl Broker {
                 .walk(
                     source,
                     caller.filter(|_| source.is_personal()),
+                    None,
                     &AtomicU32::new(1),
                     &mut reports,
                 )
@@ -110,19 +115,34 @@ impl Broker {
         source: &Source,
         caller: Option<&Caller>,
 
+        rejected: Option<Material>,
         at: &AtomicU32,
         reports: &mut Vec<HopReport>,
     ) -> Result<Issued, Failure> {
         let missing = || Cause::NoCredential.because("there is nothing to start from");
-        let chain: &Chain = source.chain.as_ref().ok_or_else(missing)?;
+        let person = || caller.ok_or_else(missing);
         let start = match &source.start {
             Start::Nothing => None,
             Start::Shared(secret) => Some(secret.current()),
             Start::Assertion(assertions) => Some(assertions.fresh(&self.signer, caller)?),
-            Start::Caller => {
-                Some(caller.and_then(Caller::issuers_token).ok_or_else(missing)?.clone())
+            Start::Caller(_) => Some(match person()?.issuers_token() {
+                Some(token) => token.clone(),
+                None => self.keeper.sign_in(person()?).await?.token,
+            }),
+            Start::Connection(upstream) => {
+                let Held { token, until } =
+                    self.keeper.connection(person()?, upstream, rejected).await?;
+                if !source.has_hops() {
+                    return Ok(Issued {
+                        material: Material::Token(token),
+                        expires: Some(until),
+                        scope: None,
+                    });
+                }
+                Some(token)
             }
         };
+        let chain = source.chain.as_ref().ok_or_else(missing)?;
         let (ends, floor) = (caller.map_or(jiff::Timestamp::MAX, Caller::expires), source.floor);
         let needed_until = ends.checked_add(floor).unwrap_or(ends);
         let walk = Walk {

@@ -56,6 +56,8 @@ struct State {
     back_off: BackOff,
     /// Present once the upstream has rejected a credential, until one has served for a while.
     rejections: Option<BackOff>,
+    /// For the next walk.
+    rejected: Option<Material>,
 }
 
 pub(crate) struct Entry {
@@ -106,7 +108,7 @@ impl Cache {
                 state: Mutex::default(),
                 caller: caller.cloned(),
                 ends,
-                floor: source.floor,
+                floor: if source.has_hops() { source.floor } else { Duration::ZERO },
                 at: AtomicU32::new(1),
             })
         })
@@ -131,7 +133,7 @@ impl Entry {
     pub(crate) async fn get<F>(
         self: &Arc<Self>,
         deadline: Instant,
-        walk: impl FnOnce() -> F,
+        walk: impl FnOnce(Option<Material>) -> F,
     ) -> Result<Material, Failure>
     where
         F: Future<Output = Result<Issued, Failure>> + Send + 'static,
@@ -139,9 +141,9 @@ impl Entry {
         let mut walked = {
             let (mut state, now) = (self.state.lock(), Timestamp::now());
             state.held.take_if(|held| now >= held.until);
-            let State { held, walking, back_off, rejections } = &mut *state;
+            let State { held, walking, back_off, rejections, rejected } = &mut *state;
             let pausing = || back_off.pausing().or_else(|| rejections.as_ref()?.pausing());
-            let start = || self.clone().start(walk());
+            let start = || self.clone().start(walk(rejected.take()));
             if let Some(held) = held {
                 if now >= held.renew_at && pausing().is_none() {
                     walking.get_or_insert_with(start);
@@ -162,8 +164,9 @@ impl Entry {
 
     /// Says whether a new one is worth trying.
     pub(crate) fn evict(&self, material: &Material) -> bool {
-        let State { held, rejections, .. } = &mut *self.state.lock();
+        let State { held, rejections, rejected: last, .. } = &mut *self.state.lock();
         if let Some(rejected) = held.take_if(|held| held.material == *material) {
+            *last = Some(rejected.material);
             match rejections {
                 Some(back_off) if rejected.obtained.elapsed() < A_WHILE => back_off
                     .add(&Cause::Rejected.because("the upstream rejects each new credential")),

@@ -12,6 +12,8 @@ pub enum Cause {
     /// There is nothing to start from.
     NoCredential,
     Unmapped,
+    /// The person has yet to link an account, or to let this dispatcher use it.
+    Unlinked,
     Refused,
     /// Also a provider that is overloaded, failing or too slow.
     Unreachable,
@@ -25,6 +27,7 @@ impl Cause {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::NoCredential => "no_credential",
+            Self::Unlinked => "not_linked",
             Self::Unmapped => "unmapped_subject",
             Self::Refused => "hop_refused",
             Self::Unreachable => "hop_unreachable",

@@ -58,10 +58,10 @@ pub(crate) struct Input<'a> {
     pub(crate) needed_until: Timestamp,
 }
 
-pub(crate) struct Issued {
-    pub(crate) material: Material,
-    pub(crate) expires: Option<Timestamp>,
-    pub(crate) scope: Option<String>,
+pub struct Issued {
+    pub material: Material,
+    pub expires: Option<Timestamp>,
+    pub scope: Option<String>,
 }
 
 pub(crate) type Exchange<'a> = BoxFuture<'a, Result<Issued, Failure>>;

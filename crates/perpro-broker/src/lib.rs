@@ -11,12 +11,14 @@ mod chain;
 mod failure;
 mod hop;
 mod hops;
-mod oauth;
+mod keeper;
+pub mod oauth;
 mod source;
 
 pub use assertion::{Assertions, Signer};
 pub use broker::Broker;
 pub use chain::{Chain, HopReport};
 pub use failure::{Cause, Failure};
-pub use hop::Form;
+pub use hop::{Form, Issued};
+pub use keeper::{Held, Keeper};
 pub use source::{Source, Start};

@@ -13,16 +13,19 @@ pub enum Start {
     Nothing,
     Shared(LiveSecret),
     Assertion(Assertions),
-    Caller,
+    /// With the issuers at which people can sign in.
+    Caller(Vec<String>),
+    /// With the upstream's name.
+    Connection(String),
 }
 
 impl Start {
     pub fn form(&self) -> Form {
         match self {
             Self::Nothing => Form::Nothing,
-            Self::Shared(_) => Form::Token,
+            Self::Shared(_) | Self::Connection(_) => Form::Token,
             Self::Assertion(_) => Form::Assertion,
-            Self::Caller => Form::CallersToken,
+            Self::Caller(_) => Form::CallersToken,
         }
     }
 }
@@ -48,7 +51,7 @@ impl Source {
         place: Option<Arc<str>>,
         floor: Duration,
     ) -> Option<Self> {
-        let personal = matches!(start, Start::Caller | Start::Assertion(_))
+        let personal = !matches!(start, Start::Nothing | Start::Shared(_))
             || chain.as_ref().is_some_and(|chain| chain.account(None).is_err());
         (chain.is_some() || start.form() != Form::CallersToken).then_some(Self {
             id,
@@ -83,7 +86,15 @@ impl Source {
 
     /// Whether nothing can be obtained without a caller.
     pub fn needs_caller(&self) -> bool {
-        self.personal && self.has_hops()
+        self.personal && self.is_cached()
+    }
+
+    pub fn is_connection(&self) -> bool {
+        matches!(self.start, Start::Connection(_))
+    }
+
+    pub(crate) fn is_cached(&self) -> bool {
+        self.has_hops() || self.is_connection()
     }
 
     /// Of each hop.
@@ -111,13 +122,21 @@ impl Source {
                 Cause::NoCredential.because("it needs a person, and a deployment token names none")
             );
         }
-        let Some(chain) = &self.chain else { return Ok(self.posture_in(Account::Unchanged)) };
-        if self.personal && caller.is_none() {
+        if self.needs_caller() && caller.is_none() {
             return Err(Cause::NoCredential.because("its credential needs a caller"));
         }
-        if matches!(self.start, Start::Caller) && caller.and_then(Caller::issuers_token).is_none() {
-            return Err(Cause::NoCredential
-                .because("the caller has no token from their issuer to exchange"));
+        let Some(chain) = &self.chain else { return Ok(self.posture_in(Account::Unchanged)) };
+        if let (Start::Caller(logins), Some(caller)) =
+            (&self.start, caller.filter(|caller| caller.issuers_token().is_none()))
+        {
+            // What was narrowed from one token must not start from another.
+            let identity = caller.identity();
+            if identity.is_from_issuer()
+                || !logins.iter().any(|name| Some(&**name) == identity.issuer())
+            {
+                return Err(Cause::NoCredential
+                    .because("the caller has no token from their issuer to exchange"));
+            }
         }
         Ok(self.posture_in(chain.account(caller.map(Caller::identity))?))
     }
@@ -125,7 +144,8 @@ impl Source {
     fn posture_in(&self, account: Account) -> Posture {
         match (&self.start, account) {
             (_, Account::Shared) | (Start::Shared(_), Account::Unchanged) => Posture::Shared,
-            (Start::Caller, _) => Posture::Delegated,
+            (Start::Caller(_), _) => Posture::Delegated,
+            (Start::Connection(_), _) => Posture::Connected,
             (Start::Assertion(_), _) | (_, Account::Own) => Posture::Asserted,
             (Start::Nothing, _) => Posture::None,
         }

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Mandate, Name, Qualified};
+use crate::{Digest, LOCAL, Mandate, Name, Qualified};
 
 /// Whose authority is used.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,19 +93,34 @@ impl Identity {
         std::iter::successors(Some(self), |identity| identity.parent.as_deref())
     }
 
+    /// Whether the gateway gave it to a client, or to an ancestor, when its subject signed in.
+    pub fn is_signed_in(&self) -> bool {
+        self.client.as_ref().is_some_and(|client| client.issuer() == LOCAL)
+    }
+
+    /// Whether it stems from a bearer token of an issuer's.
+    pub fn is_from_issuer(&self) -> bool {
+        &*self.claims != "{}" && !self.is_signed_in()
+    }
+
     /// All that bind it, nearest first.
     pub fn mandates(&self) -> impl Iterator<Item = &Mandate> {
         self.lineage().filter_map(|identity| identity.mandate.as_deref())
     }
 
     pub fn owner(&self) -> Owner {
+        self.owner_under(self.mandates().next())
+    }
+
+    /// With no mandate, it is the same for a job whose token is minted again.
+    pub fn owner_under(&self, mandate: Option<&Mandate>) -> Owner {
         // No name is empty, so the empty string can stand for "absent".
         let fixed = [
             self.principal.name(),
             self.client.as_ref().map_or("", Qualified::as_str),
             self.workspace.as_str(),
             self.context.as_ref().map_or("", Name::as_str),
-            self.mandates().next().map_or("", |mandate| &mandate.id),
+            mandate.map_or("", |mandate| &mandate.id),
             self.minter.as_deref().unwrap_or_default(),
         ];
         Owner(Digest::of_parts(fixed.into_iter().chain(self.actors.iter().map(Qualified::as_str))))

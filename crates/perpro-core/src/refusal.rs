@@ -6,6 +6,7 @@ use serde::Serialize;
 pub enum RefusalCode {
     Denied,
     InvalidArguments,
+    ConnectionRequired,
     CredentialUnavailable,
     BudgetExhausted,
     OperationConflict,

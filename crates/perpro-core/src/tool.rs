@@ -43,6 +43,8 @@ pub enum Posture {
     Delegated,
     /// The caller's, on the gateway's word.
     Asserted,
+    /// The account that the caller linked.
+    Connected,
     /// One account that stands for everybody.
     Shared,
     None,
@@ -53,6 +55,7 @@ impl Posture {
         match self {
             Self::Delegated => "delegated",
             Self::Asserted => "asserted",
+            Self::Connected => "connected",
             Self::Shared => "shared",
             Self::None => "none",
         }

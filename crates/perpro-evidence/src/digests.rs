@@ -21,7 +21,7 @@ impl Keyed {
         &self.0
     }
 
-    pub(crate) fn hex(&self) -> const_hex::Buffer<16> {
+    pub fn hex(&self) -> const_hex::Buffer<16> {
         const_hex::Buffer::new().const_format(&self.0)
     }
 }

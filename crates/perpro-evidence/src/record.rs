@@ -14,6 +14,7 @@ pub enum Kind {
     Catalog,
     Definition,
     Token,
+    Account,
     Start,
     Recovery,
 }

@@ -8,9 +8,9 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use parking_lot::RwLock;
-use perpro_core::{Digest, Name, Qualified};
+use perpro_core::{Digest, Identity, Name, Qualified};
 use perpro_identity::{Caller, Cause, Minted, Registry, Rejection};
-use perpro_store::{Cutoff, Store, StoreError, Token};
+use perpro_store::{Cutoff, HOLDINGS, Store, StoreError, Token};
 use perpro_upstream::Holder;
 use perpro_wire::List;
 use tokio::sync::{Mutex, watch};
@@ -41,7 +41,7 @@ struct View {
 
 impl View {
     fn add(&mut self, cutoffs: Vec<Cutoff>) {
-        for cutoff in cutoffs {
+        for cutoff in cutoffs.into_iter().filter(|cutoff| cutoff.kind != HOLDINGS) {
             let alike = self.cutoffs.entry(cutoff.name.clone()).or_default();
             alike.retain(|other| {
                 (&other.kind, &other.workspace) != (&cutoff.kind, &cutoff.workspace)
@@ -97,6 +97,17 @@ impl Changes {
     fn has_revoked(&self, caller: &Caller) -> bool {
         self.view.read().has_revoked(caller)
     }
+
+    /// Ends at a revocation from now on that reaches this caller.
+    pub(crate) async fn revocation_of(&self, caller: &Caller) {
+        let mut revocations = self.revocations.subscribe();
+        while revocations.changed().await.is_ok() && !self.has_revoked(caller) {}
+    }
+
+    /// Tells of each change in the store from now on.
+    pub(crate) fn watch(&self) -> watch::Receiver<()> {
+        self.revocations.subscribe()
+    }
 }
 
 impl Gateway {
@@ -114,14 +125,17 @@ impl Gateway {
         let mut seen = seen.lock().await;
         let (started, change) = (Instant::now(), store.changes().await?);
         if change != *seen {
-            let (revoked, cutoffs) =
+            let (revoked, mut cutoffs) =
                 (store.revoked_since(*seen).await?, store.cutoffs_since(*seen).await?);
+            let holdings: Vec<_> =
+                cutoffs.extract_if(.., |cutoff| cutoff.kind == HOLDINGS).collect();
             {
                 let (mut view, now) = (view.write(), Timestamp::now());
                 view.revoked.retain(|_, expires| *expires > now);
                 view.revoked.extend(revoked);
                 view.add(cutoffs);
             }
+            holdings.iter().for_each(|changed| self.forget_holdings(changed));
             revocations.send_replace(());
             self.cut_off_revoked();
             for route in self.routes.iter().filter(|route| route.outline.pin) {
@@ -132,6 +146,24 @@ impl Gateway {
         }
         (*seen, view.write().polled) = (change, started);
         Ok(())
+    }
+
+    /// A person has linked or unlinked an account, or changed who may use theirs.
+    fn forget_holdings(&self, changed: &Cutoff) {
+        let is_theirs = |identity: &Identity| {
+            identity.principal.name() == changed.name
+                && identity.workspace.as_str() == changed.workspace
+        };
+        let theirs = |caller: &Caller| is_theirs(caller.identity());
+        self.broker.forget(theirs);
+        for route in self
+            .routes
+            .iter()
+            .filter(|route| route.sources.iter().any(|(_, source)| source.needs_caller()))
+        {
+            route.upstream.cut_off(|kept| kept.users.are_gone(theirs, |_| false));
+            self.hub.tools_changed_for(route.index, theirs);
+        }
     }
 
     fn cut_off_revoked(&self) {
@@ -158,7 +190,15 @@ impl Registry for Changes {
             StoreError::Damaged(_) => Cause::Claim.because(error),
             _ => Cause::Unverifiable.because(error),
         };
-        async move { Ok(self.store.token(hash).await.map_err(rejection)?.map(minted)) }.boxed()
+        async move {
+            let token = self.store.token(hash).await.map_err(rejection)?;
+            // That tells a stolen refresh token from one whose answer was lost.
+            if let Some(token) = token.as_ref().filter(|token| token.identity.is_signed_in()) {
+                self.store.mark_used(&token.id).await.map_err(rejection)?;
+            }
+            Ok(token.map(minted))
+        }
+        .boxed()
     }
 
     fn check(&self, caller: &Caller) -> Result<(), Rejection> {

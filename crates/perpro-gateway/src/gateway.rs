@@ -18,12 +18,14 @@ use crate::changes::{Changes, POLL_EVERY};
 use crate::config::Config;
 use crate::hub::Hub;
 use crate::ledger::Ledger;
+use crate::people::{Clients, Keeping, Login};
 use crate::pipeline::Rounds;
 use crate::route::Route;
 use crate::seal::Seal;
 use crate::session::Sessions;
 use crate::steps::Underway;
 use crate::tokens::Minter;
+use crate::vault::Vault;
 
 const TIDY_EVERY: Duration = Duration::from_millis(500);
 const PURGE_EVERY: Duration = Duration::from_secs(60);
@@ -47,6 +49,10 @@ pub struct Gateway {
     pub(crate) routes: Vec<Arc<Route>>,
     pub(crate) views: Vec<(String, Patterns)>,
     pub(crate) minters: Vec<Minter>,
+    pub(crate) logins: Vec<Login>,
+    pub(crate) clients: Clients,
+    pub(crate) vault: Vault,
+    pub(crate) http: Client,
     /// By issuer.
     pub(crate) job_tokens: BTreeMap<String, Duration>,
     pub(crate) operations_kept: Duration,
@@ -80,9 +86,18 @@ impl Gateway {
             job_tokens,
             deployments,
             operations_kept,
+            logins,
+            master_keys,
+            internal_client_hosts,
             ..
         } = config;
         let store = Store::open(&outline.state_dir).await?;
+        let vault = Vault::open(&store, &outline.state_dir, &master_keys)?;
+        if let moved @ 1.. = vault.rotate().await? {
+            tracing::info!(
+                "encrypted {moved} records with the new master key; the earlier ones can be removed"
+            );
+        }
         let log = Log::open(&outline.state_dir, &store, outline.rotate_bytes).await?;
         let version = concat!("perpro ", env!("CARGO_PKG_VERSION"));
         let start = Record {
@@ -97,7 +112,8 @@ impl Gateway {
         let signer = Signer::new(listener.public_url(), key.expose_secret())
             .ok_or(StoreError::Damaged("key"))?;
         let (client, hub) = (Client::default(), Arc::new(Hub::default()));
-        let broker = Broker::new(signer, client.clone());
+        let keeping = Keeping::default();
+        let broker = Broker::new(signer, client.clone(), Box::new(keeping.clone()));
         let route =
             |(index, upstream)| Arc::new(Route::new(index, upstream, &client, &broker, &hub));
         let routes: Vec<_> = upstreams.into_iter().enumerate().map(route).collect();
@@ -108,7 +124,15 @@ impl Gateway {
         }
         let gateway = Arc::new(Self {
             public_url: listener.public_url(),
-            authorization_servers: issuers.iter().map(|issuer| issuer.url.clone()).collect(),
+            // Clients take the first, and cannot register with most companies' providers.
+            authorization_servers: match logins.is_empty() {
+                true => issuers.iter().map(|issuer| issuer.url.clone()).collect(),
+                false => vec![listener.public_url()],
+            },
+            clients: Clients::new(internal_client_hosts),
+            http: client.clone(),
+            logins,
+            vault,
             verifier: Verifier::start(
                 issuers,
                 Some(changes.clone()),
@@ -138,6 +162,7 @@ impl Gateway {
             hub,
             broker,
         });
+        let _ = keeping.0.set(Arc::downgrade(&gateway));
         tokio::spawn(every(POLL_EVERY, Arc::downgrade(&gateway), Self::poll_changes));
         tokio::spawn(every(PURGE_EVERY, Arc::downgrade(&gateway), async |gateway| {
             drop(gateway.store.purge().await)
@@ -153,6 +178,10 @@ impl Gateway {
     /// The keys that assertions are checked with, as a JSON Web Key Set.
     pub fn key_set(&self) -> &str {
         self.broker.signer().key_set()
+    }
+
+    pub fn public_url(&self) -> &str {
+        &self.public_url
     }
 
     /// Whether a `resource` parameter names this gateway.

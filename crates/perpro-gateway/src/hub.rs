@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use perpro_core::Owner;
+use perpro_identity::Caller;
 use perpro_upstream::{Ask, Holder, Notices};
 use perpro_wire::{Abilities, List, Notification, Object};
 use tokio::sync::mpsc;
@@ -19,6 +20,7 @@ pub(crate) enum Heard {
 }
 
 struct Listener {
+    caller: Caller,
     upstreams: Vec<usize>,
     abilities: Abilities,
     sender: mpsc::Sender<Box<Heard>>,
@@ -41,17 +43,38 @@ impl Hub {
 
     pub(crate) fn listen(
         self: &Arc<Self>,
-        owner: Owner,
+        caller: &Caller,
         upstreams: Vec<usize>,
         abilities: Abilities,
     ) -> Hearing {
-        let (sender, receiver) = mpsc::channel(BACKLOG);
-        self.0.lock().entry(owner).or_default().push(Listener { upstreams, abilities, sender });
+        let (owner, caller, (sender, receiver)) =
+            (caller.owner(), caller.clone(), mpsc::channel(BACKLOG));
+        self.0.lock().entry(owner).or_default().push(Listener {
+            caller,
+            upstreams,
+            abilities,
+            sender,
+        });
         Hearing { receiver, hub: self.clone(), owner }
     }
 
     pub(crate) fn list_changed(&self, upstream: usize, holder: Holder, list: List) {
         self.notify(upstream, holder, &Notification::new(list.notice(), Object::new()));
+    }
+
+    pub(crate) fn tools_changed_for(&self, upstream: usize, chosen: impl Fn(&Caller) -> bool) {
+        let is_chosen =
+            |listeners: &[Listener]| listeners.iter().any(|listener| chosen(&listener.caller));
+        let owners: Vec<_> = self
+            .0
+            .lock()
+            .iter()
+            .filter(|(_, listeners)| is_chosen(listeners))
+            .map(|(owner, _)| *owner)
+            .collect();
+        owners
+            .into_iter()
+            .for_each(|owner| self.list_changed(upstream, Holder::Owner(owner), List::Tools));
     }
 
     fn notify(&self, upstream: usize, holder: Holder, notification: &Notification) {

@@ -14,7 +14,9 @@ mod introduce;
 mod ledger;
 mod listen;
 mod operator;
+pub mod people;
 mod pipeline;
+mod prompt;
 mod refusal;
 mod route;
 mod seal;
@@ -24,6 +26,7 @@ mod sources;
 mod steps;
 pub mod tokens;
 mod users;
+mod vault;
 
 pub use asked::Visit;
 pub use catalog::{Inspection, ToolSummary};

@@ -179,7 +179,7 @@ impl Asked {
                         return Err(stop);
                     }
                     Err(Stop::Refused(refusal)) => _ = self.record_refusal(&refusal).await?,
-                    Err(Stop::Settled(..)) => {}
+                    Err(Stop::Settled(..) | Stop::Answered(_)) => {}
                     Err(Stop::Unrecorded) => return Err(Stop::Unrecorded),
                 }
             }
@@ -205,7 +205,7 @@ impl Asked {
 
     fn hearing(&self, abilities: Abilities) -> Hearing {
         let upstreams = self.routes(&KINDS).iter().map(|route| route.index).collect();
-        self.gateway.hub.listen(self.visit.caller.owner(), upstreams, abilities)
+        self.gateway.hub.listen(&self.visit.caller, upstreams, abilities)
     }
 
     /// Ends when the gateway stops.

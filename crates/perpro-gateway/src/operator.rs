@@ -1,13 +1,15 @@
 //! What an operator changes from the command line. Each change is recorded.
 
 use futures_util::future::try_join_all;
-use perpro_core::{LOCAL, SEPARATOR};
-use perpro_evidence::{Durability, Kind, Log, Record};
+use perpro_core::{Identity, LOCAL, SEPARATOR, Secret};
+use perpro_evidence::{Asker, Durability, Kind, Log, Record};
 use perpro_store::{Definition, DefinitionState, Selection, Store, Token};
 
 use crate::changes::POLL_EVERY;
-use crate::config::Outline;
+use crate::config::{Keyring, Outline};
+use crate::people::make_link;
 use crate::tokens::{Grant, NewToken, Origin, TokenError, mint, record_revocation};
+use crate::vault::Vault;
 
 pub struct Operator {
     account: String,
@@ -50,6 +52,7 @@ impl Operator {
             Selection::Id(id) => perpro_identity::names_issuers_token(id),
             Selection::Subject(subject) => subject.issuer() != LOCAL,
             Selection::Context(_) => outline.issuers_give_contexts,
+            Selection::Creator(_) => false,
         };
         let selected = store.revoke(selection, |_| true, if cut { &[""] } else { &[] }).await?;
         if cut || selected.iter().any(|(_, newly)| *newly) {
@@ -64,6 +67,28 @@ impl Operator {
             written.map_err(|error| unrecorded(&error))?;
         }
         Ok((selected.into_iter().map(|(token, _)| token).collect(), cut))
+    }
+
+    /// A link that opens the console once, as this person.
+    pub async fn console_link(
+        &self,
+        keys: &Keyring,
+        identity: &Identity,
+    ) -> Result<Secret, TokenError> {
+        let record = Record {
+            kind: Kind::Account,
+            asker: Asker { credential: None, ..Asker::new(identity, "") },
+            cause: Some("link_made"),
+            operator: Some(&self.account),
+            ..Record::default()
+        };
+        self.log.append(&record, Durability::Disk).await?;
+        let code = make_link(
+            &Vault::open(&self.store, &keys.outline.state_dir, &keys.master_keys)?,
+            identity,
+        )
+        .await?;
+        Ok(Secret::new(format!("{}/console/enter?code={}", keys.public_url, code.expose())))
     }
 
     /// Waits until the gateways that are running have looked at the store again.

@@ -13,6 +13,7 @@ use perpro_wire::{Era, Method, Object, Reply, RpcError, array, meta, quote};
 
 use crate::Final;
 use crate::asked::Asked;
+use crate::route::Route;
 
 /// Of text that a caller chose, this much is recorded.
 pub(crate) const RECORDED: usize = 512;
@@ -22,6 +23,8 @@ pub(crate) enum Stop {
     Refused(Box<Refusal>),
     /// The outcome of this call says why already.
     Settled(Id, Told),
+    /// The gateway has the answer itself.
+    Answered(Box<Final>),
     Unrecorded,
 }
 
@@ -150,15 +153,9 @@ impl Refusal {
         Self::new(Told::fault(fault), fault.cause).because(fault)
     }
 
-    pub(crate) fn no_credential(
-        Failure { cause, hop, error, detail, retryable, .. }: Failure,
-    ) -> Box<Self> {
-        Box::new(Self {
-            hop,
-            error,
-            detail: Some(detail),
-            ..*Self::new(Told::no_credential(retryable), cause.as_str())
-        })
+    /// Whether a person can end it by going to its link.
+    pub(crate) fn awaits_person(&self) -> bool {
+        matches!(&self.told, Told::Code(.., more) if more.get("url").is_some())
     }
 
     /// For a credential that was good when its request began.
@@ -234,6 +231,20 @@ pub(crate) fn about<'a>(target: &'a Target, record: Record<'a>) -> Record<'a> {
 }
 
 impl Asked {
+    pub(crate) fn no_credential(&self, route: &Route, failure: Failure) -> Box<Refusal> {
+        let Failure { cause, hop, error, detail, retryable, .. } = failure;
+        let relink = cause == perpro_broker::Cause::Rejected && route.links_for(self.identity());
+        if cause == perpro_broker::Cause::Unlinked || relink {
+            return self.link_required(route.name(), detail);
+        }
+        Box::new(Refusal {
+            hop,
+            error,
+            detail: Some(detail),
+            ..*Refusal::new(Told::no_credential(retryable), cause.as_str())
+        })
+    }
+
     pub(crate) async fn record_refusal(&self, refusal: &Refusal) -> Result<Id, Unrecorded> {
         let Refusal { told, cause, detail, hop, error, rule, upstream, target, arguments } =
             refusal;
@@ -265,6 +276,7 @@ impl Asked {
                 self.record_refusal(&refusal).await.map(|call| (call, refusal.told))
             }
             Stop::Settled(call, told) => Ok((call, told)),
+            Stop::Answered(answer) => return *answer,
             Stop::Unrecorded => Err(Unrecorded),
         };
         let (status, reply) = match settled {
@@ -288,11 +300,15 @@ impl Asked {
     }
 
     fn refused(&self, call: Id, code: RefusalCode, sentence: String, more: Object) -> Reply {
+        let url = more.text("url").map(String::from);
         let named = Object::new()
             .with("code", serde_json::json!(code).to_string())
             .with("call", quote(&call.to_string()));
         let facts =
             Object::new().with(meta::REFUSAL, named.into_iter().chain(more).collect::<Object>());
+        if let Some(prompt) = url.and_then(|url| self.prompt(call, code, &url, &facts)) {
+            return prompt;
+        }
         if self.method != Some(Method::CallTool) {
             return Err(RpcError::new(RpcError::REFUSED, sentence).with_data(facts).into());
         }

@@ -5,7 +5,7 @@ use arc_swap::ArcSwap;
 use foldhash::HashSet;
 use foldhash::fast::FixedState;
 use perpro_broker::{Broker, Failure};
-use perpro_core::{Credential, Digest, Posture};
+use perpro_core::{Credential, Digest, Identity, Posture};
 use perpro_http::Client;
 use perpro_identity::Caller;
 use perpro_policy::Patterns;
@@ -17,6 +17,7 @@ use crate::Sources;
 use crate::catalog::Slots;
 use crate::config::{UpstreamConfig, UpstreamOutline};
 use crate::hub::Hub;
+use crate::people::Linking;
 use crate::users::Users;
 
 pub(crate) type UpstreamSession = Arc<perpro_upstream::Session<Kept>>;
@@ -34,6 +35,7 @@ pub(crate) struct Route {
     pub(crate) outline: UpstreamOutline,
     pub(crate) upstream: Upstream<Kept>,
     pub(crate) sources: Sources,
+    pub(crate) linking: Option<Linking>,
     pub(crate) record: Vec<String>,
     pub(crate) skip_schema: Patterns,
     /// The digests of the definitions that an operator accepted. It only grows.
@@ -50,8 +52,15 @@ impl Route {
         broker: &Arc<Broker>,
         hub: &Arc<Hub>,
     ) -> Self {
-        let UpstreamConfig { outline, settings, sources, record, skip_schema, own_catalogs } =
-            config;
+        let UpstreamConfig {
+            outline,
+            settings,
+            sources,
+            linking,
+            record,
+            skip_schema,
+            own_catalogs,
+        } = config;
         let (upstream, broker) =
             (Upstream::new(settings, client.clone(), hub.ear(index)), broker.clone());
         Self {
@@ -59,6 +68,7 @@ impl Route {
             outline,
             upstream,
             sources,
+            linking,
             record,
             skip_schema,
             accepted: ArcSwap::default(),
@@ -82,6 +92,12 @@ impl Route {
 
     pub(crate) fn has_hops(&self) -> bool {
         self.sources.iter().any(|(_, source)| source.has_hops())
+    }
+
+    /// Whether this person is one who links an account here.
+    pub(crate) fn links_for(&self, identity: &Identity) -> bool {
+        identity.subject().is_some()
+            && self.sources.of(identity).is_some_and(|source| source.is_connection())
     }
 
     pub(crate) fn posture(&self, caller: Option<&Caller>) -> Posture {
@@ -117,12 +133,14 @@ impl Route {
         era: Era,
     ) -> UpstreamSession {
         // A process keeps the credential that it was started with, and a catalog goes by scopes.
-        let variant =
-            match (self.sources.iter().any(|(_, source)| source.needs_caller()), self.is_stdio()) {
-                (false, _) => 0,
-                (true, true) => FixedState::default().hash_one(caller.fingerprint()),
-                (true, false) => FixedState::default().hash_one(&caller.identity().scopes),
-            };
+        let variant = match (
+            self.sources.iter().any(|(_, source)| source.is_personal() && source.has_hops()),
+            self.is_stdio(),
+        ) {
+            (false, _) => 0,
+            (true, true) => FixedState::default().hash_one(caller.fingerprint()),
+            (true, false) => FixedState::default().hash_one(&caller.identity().scopes),
+        };
         let session = self.upstream.session(
             caller.owner(),
             caller.identity(),
@@ -151,6 +169,8 @@ impl Route {
     }
 
     pub(crate) fn tidy(&self) {
+        let now = jiff::Timestamp::now();
+        self.upstream.cut_off(|kept| kept.users.have_finished(now));
         self.upstream.reap();
         if self.sources.iter().filter(|(_, source)| source.refresh()).count() > 0 {
             tracing::info!(upstream = self.name(), "its shared secret changed");

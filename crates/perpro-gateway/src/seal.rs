@@ -16,8 +16,9 @@ pub(crate) trait Handle: Serialize + DeserializeOwned {
 
 pub(crate) struct Seal(RandomizedNonceKey);
 
-fn bound<H: Handle>(owner: Owner, to: &[u8]) -> Aad<Vec<u8>> {
-    Aad::from([H::KIND.as_bytes(), b"\0", owner.as_bytes(), to].concat())
+fn bound<H: Handle>(owner: Option<Owner>, to: &[u8]) -> Aad<Vec<u8>> {
+    let owner = owner.map(|owner| *owner.as_bytes()).unwrap_or_default();
+    Aad::from([H::KIND.as_bytes(), b"\0", &owner, to].concat())
 }
 
 impl Seal {
@@ -30,18 +31,33 @@ impl Seal {
     }
 
     /// It opens only for the same `owner` and `to`.
-    pub(crate) fn close<H: Handle>(&self, content: &H, owner: Owner, to: &[u8]) -> Option<String> {
+    pub(crate) fn close<H: Handle>(
+        &self,
+        content: &H,
+        owner: impl Into<Option<Owner>>,
+        to: &[u8],
+    ) -> Option<String> {
         let mut bytes = serde_json::to_vec(content).ok()?;
-        let nonce = self.0.seal_in_place_append_tag(bound::<H>(owner, to), &mut bytes).ok()?;
+        let nonce =
+            self.0.seal_in_place_append_tag(bound::<H>(owner.into(), to), &mut bytes).ok()?;
         Some(BASE64_URL_SAFE_NO_PAD.encode([nonce.as_ref().as_slice(), &bytes].concat()))
     }
 
-    pub(crate) fn open<H: Handle>(&self, handle: &str, owner: Owner, to: &[u8]) -> Option<H> {
+    pub(crate) fn open<H: Handle>(
+        &self,
+        handle: &str,
+        owner: impl Into<Option<Owner>>,
+        to: &[u8],
+    ) -> Option<H> {
         let mut bytes = BASE64_URL_SAFE_NO_PAD.decode(handle).ok()?;
         let (nonce, sealed) = bytes.split_first_chunk_mut()?;
         let content = self
             .0
-            .open_in_place(Nonce::assume_unique_for_key(*nonce), bound::<H>(owner, to), sealed)
+            .open_in_place(
+                Nonce::assume_unique_for_key(*nonce),
+                bound::<H>(owner.into(), to),
+                sealed,
+            )
             .ok()?;
         serde_json::from_slice(content).ok()
     }

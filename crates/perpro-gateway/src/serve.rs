@@ -83,7 +83,7 @@ impl Gateway {
 }
 
 impl Asked {
-    /// Runs `work` until the client cancels it or, once it streams, the credential lapses.
+    /// Runs `work` until it is cancelled, its credential is revoked or, once it streams, that expires.
     async fn attend<T>(&self, work: impl Future<Output = T>) -> Result<T, Cut> {
         let mut running = self.session().map(|session| session.run(self.id.clone()));
         let cancelled = async {
@@ -100,6 +100,7 @@ impl Asked {
             biased;
             () = cancelled => Err(Cut::Cancelled),
             () = lapsed => Err(Cut::Lapsed),
+            () = self.gateway.changes.revocation_of(&self.visit.caller) => Err(Cut::Lapsed),
             done = work => Ok(done),
         }
     }

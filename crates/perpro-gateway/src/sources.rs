@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use perpro_broker::{Cause, Failure, Source};
-use perpro_core::Posture;
+use perpro_core::{Identity, Posture};
 use perpro_identity::Caller;
 
 /// An upstream's credentials, each with the issuers whose callers it is for. One with none is
@@ -18,24 +18,28 @@ impl Sources {
         matches!(self.0.as_slice(), [(_, only)] if !only.is_personal())
     }
 
+    pub(crate) fn of(&self, identity: &Identity) -> Option<&Arc<Source>> {
+        let applies =
+            |issuers: &[String]| issuers.iter().any(|issuer| Some(&**issuer) == identity.issuer());
+        self.iter().find(|(issuers, _)| issuers.is_none_or(applies)).map(|(_, source)| source)
+    }
+
     /// The one that applies, and whose identity it shows. This makes no network call. With no
     /// caller, it is the first that needs none.
     pub(crate) fn choose(
         &self,
         caller: Option<&Caller>,
     ) -> Result<(&Arc<Source>, Posture), Failure> {
-        let applies = |(issuers, source): &(Option<&[String]>, &Arc<Source>)| match caller {
-            Some(caller) => issuers.is_none_or(|issuers| {
-                issuers.iter().any(|issuer| Some(&**issuer) == caller.identity().issuer())
-            }),
-            None => !source.needs_caller(),
+        let (source, missing) = match caller {
+            Some(caller) => {
+                (self.of(caller.identity()), "it has no credential for the caller's issuer")
+            }
+            None => (
+                self.iter().map(|(_, source)| source).find(|source| !source.needs_caller()),
+                "its credential needs a caller",
+            ),
         };
-        let missing = match caller {
-            Some(_) => "it has no credential for the caller's issuer",
-            None => "its credential needs a caller",
-        };
-        let (_, source) =
-            self.iter().find(applies).ok_or_else(|| Cause::NoCredential.because(missing))?;
+        let source = source.ok_or_else(|| Cause::NoCredential.because(missing))?;
         Ok((source, source.posture(caller)?))
     }
 }

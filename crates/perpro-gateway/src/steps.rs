@@ -54,6 +54,14 @@ impl Underway {
         self.tracker.wait().await;
     }
 
+    /// For work that must not be cancelled with the request that needs it.
+    pub(crate) fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        self.tracker.spawn(work)
+    }
+
     pub(crate) fn cancel(&self) {
         self.stop.cancel();
     }

@@ -21,6 +21,19 @@ impl Users {
         }
     }
 
+    /// Whether they were all tokens minted for one job, and have expired.
+    pub(crate) fn have_finished(&self, now: Timestamp) -> bool {
+        let finished = |caller: &Caller| {
+            let identity = caller.identity();
+            caller.expires() <= now
+                && caller.issuers_token().is_none()
+                && (identity.mandates().next().is_some()
+                    || (identity.context.is_some() && !identity.is_signed_in()))
+        };
+        let users = self.0.lock();
+        !users.is_empty() && users.iter().all(finished)
+    }
+
     /// Whether a revocation has left the session to nobody.
     pub(crate) fn are_gone(
         &self,

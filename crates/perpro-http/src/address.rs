@@ -11,6 +11,8 @@ pub enum AddressError {
     UserInfo,
     #[error("it is plain http to a host other than loopback")]
     Insecure,
+    #[error("it leads from another host to loopback")]
+    Inward,
 }
 
 /// A URL that is safe to send secrets to. It may hold one itself, so it prints only its origin.
@@ -40,6 +42,9 @@ impl Address {
     /// A URL that this one refers to, held to the same standard.
     pub fn join(&self, reference: &str) -> Result<Self, AddressError> {
         let url = self.url.join(reference).map_err(|_| AddressError::Invalid)?;
+        if is_loopback(&url) && !is_loopback(&self.url) {
+            return Err(AddressError::Inward);
+        }
         Self::parse(url.as_str(), self.insecure_http)
     }
 

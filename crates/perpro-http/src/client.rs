@@ -1,4 +1,4 @@
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,6 +13,7 @@ use hyper_util::client::legacy::{self, ResponseFuture};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use serde::de::DeserializeOwned;
 
+use crate::public::{Resolver, is_public};
 use crate::{Address, BodyError, read_body};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -58,18 +59,28 @@ impl FetchError {
 pub struct Client(Arc<Pools>);
 
 struct Pools {
-    plain: Pool<HttpConnector>,
+    resolver: Resolver,
+    plain: Pool<HttpConnector<Resolver>>,
     /// Loading the system's roots costs time and memory, so it waits for the first use.
-    tls: LazyLock<Pool<HttpsConnector<HttpConnector>>>,
+    tls: OnceLock<Pool<HttpsConnector<HttpConnector<Resolver>>>>,
 }
 
 impl Default for Client {
     fn default() -> Self {
-        Self(Arc::new(Pools { plain: pool(tcp()), tls: LazyLock::new(|| pool(tls())) }))
+        Self::with(Resolver { only_public: false })
     }
 }
 
 impl Client {
+    fn with(resolver: Resolver) -> Self {
+        Self(Arc::new(Pools { resolver, plain: pool(tcp(resolver)), tls: OnceLock::new() }))
+    }
+
+    /// One that connects to no private address.
+    pub fn only_public() -> Self {
+        Self::with(Resolver { only_public: true })
+    }
+
     /// The URI must come from an [`Address`].
     pub fn send(
         &self,
@@ -78,20 +89,30 @@ impl Client {
         let agent =
             const { HeaderValue::from_static(concat!("perpro/", env!("CARGO_PKG_VERSION"))) };
         request.headers_mut().entry(USER_AGENT).or_insert(agent);
-        let response: ResponseFuture = match request.uri().scheme() == Some(&Scheme::HTTP) {
-            true => self.0.plain.request(request),
-            false => self.0.tls.request(request),
+        // An address that is written out never meets the resolver.
+        let written = || request.uri().host()?.trim_matches(['[', ']']).parse().ok();
+        let response: Option<ResponseFuture> = match request.uri().scheme() == Some(&Scheme::HTTP) {
+            _ if self.0.resolver.only_public
+                && written().is_some_and(|address| !is_public(address)) =>
+            {
+                None
+            }
+            true => Some(self.0.plain.request(request)),
+            false => Some(self.0.tls.get_or_init(|| pool(tls(self.0.resolver))).request(request)),
         };
         async {
-            response.await.map_err(|error| {
-                let cause =
-                    perpro_core::causes(std::error::Error::source(&error).unwrap_or(&error));
-                if error.is_connect() {
-                    SendError::NotSent(cause)
-                } else {
-                    SendError::Broken(cause)
-                }
-            })
+            response
+                .ok_or_else(|| SendError::NotSent("it is a private address".into()))?
+                .await
+                .map_err(|error| {
+                    let cause =
+                        perpro_core::causes(std::error::Error::source(&error).unwrap_or(&error));
+                    if error.is_connect() {
+                        SendError::NotSent(cause)
+                    } else {
+                        SendError::Broken(cause)
+                    }
+                })
         }
     }
 
@@ -128,8 +149,8 @@ impl Client {
     }
 }
 
-fn tcp() -> HttpConnector {
-    let mut tcp = HttpConnector::new();
+fn tcp(resolver: Resolver) -> HttpConnector<Resolver> {
+    let mut tcp = HttpConnector::new_with_resolver(resolver);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
     tcp.set_keepalive(Some(Duration::from_secs(30)));
@@ -137,7 +158,7 @@ fn tcp() -> HttpConnector {
     tcp
 }
 
-fn tls() -> HttpsConnector<HttpConnector> {
+fn tls(resolver: Resolver) -> HttpsConnector<HttpConnector<Resolver>> {
     let mut roots = rustls::RootCertStore::empty();
     if roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs).0 == 0 {
         tracing::error!("the system has no CA certificates, so no https server can be trusted");
@@ -152,7 +173,7 @@ fn tls() -> HttpsConnector<HttpConnector> {
         .with_tls_config(config)
         .https_only()
         .enable_all_versions()
-        .wrap_connector(tcp())
+        .wrap_connector(tcp(resolver))
 }
 
 fn pool<C: Connect + Clone>(connector: C) -> Pool<C> {

@@ -4,8 +4,10 @@ mod address;
 mod body;
 mod client;
 mod form;
+mod public;
 
 pub use address::{Address, AddressError, is_loopback};
 pub use body::{BodyError, read_body};
 pub use client::{Client, FetchError, SendError};
 pub use form::{authorize, authorize_client, form, post};
+pub use public::is_public;

@@ -97,7 +97,22 @@ impl Claims {
             .transpose()
     }
 
-    /// Checks everything but the proof and the expiry.
+    pub(crate) fn into_members(self) -> Map<String, Value> {
+        self.members
+    }
+
+    pub(crate) fn check_audience(&self, audiences: &[impl AsRef<str>]) -> Result<(), Rejection> {
+        if each(self.get("aud"))
+            .iter()
+            .any(|audience| audiences.iter().any(|ours| audience == ours.as_ref()))
+        {
+            return Ok(());
+        }
+        let found = self.get("aud").map_or("missing".into(), Value::to_string);
+        Err(Cause::WrongAudience.because(format_args!("`aud` is {}", clip(&found, 200))))
+    }
+
+    /// Checks everything but the proof, the audience and the expiry.
     pub(crate) fn identify(
         self,
         issuer: &IssuerSettings,
@@ -163,13 +178,6 @@ impl Claims {
     }
 
     fn admit(&self, issuer: &IssuerSettings) -> Result<(), Rejection> {
-        let ours = |audience: &Value| issuer.audiences.iter().any(|ours| audience == ours);
-        if !each(self.get("aud")).iter().any(ours) {
-            let found = self.get("aud").map_or("missing".into(), Value::to_string);
-            return Err(
-                Cause::WrongAudience.because(format_args!("`aud` is {}", clip(&found, 200)))
-            );
-        }
         if self.time("nbf")?.is_some_and(|from| from.duration_since(Timestamp::now()) > LEEWAY) {
             return Err(Cause::NotYetValid.into());
         }

@@ -3,12 +3,12 @@ use std::time::Duration;
 
 use perpro_core::Name;
 use perpro_http::{Address, Client};
-use serde::Deserialize;
+
 use serde_json::Value;
 
 use crate::claims::Claims;
 use crate::keys::Keys;
-use crate::{ClaimNames, Introspection};
+use crate::{ClaimNames, Introspection, Metadata};
 
 /// Entra's `common` and `organizations` endpoints name their issuer with this in it.
 const TENANT: &str = "{tenantid}";
@@ -42,23 +42,24 @@ pub struct IssuerSettings {
     pub introspection: Option<Introspection>,
 }
 
-#[derive(Deserialize)]
-pub(crate) struct Metadata {
-    pub(crate) issuer: String,
-    pub(crate) jwks_uri: Option<String>,
-    pub(crate) introspection_endpoint: Option<String>,
-}
-
 pub(crate) struct Issuer {
     pub(crate) settings: IssuerSettings,
     pub(crate) client: Client,
     pub(crate) keys: Keys,
+    /// For signing people in.
+    pub(crate) metadata: tokio::sync::OnceCell<Metadata>,
     pub(crate) introspecting: crate::introspection::State,
 }
 
 impl Issuer {
     pub(crate) fn new(settings: IssuerSettings, client: Client) -> Self {
-        Self { settings, client, keys: Keys::default(), introspecting: Default::default() }
+        Self {
+            settings,
+            client,
+            keys: Keys::default(),
+            metadata: Default::default(),
+            introspecting: Default::default(),
+        }
     }
 
     /// Whether `iss` could be this issuer. It only picks the keys to try.
@@ -83,31 +84,9 @@ impl Issuer {
     }
 
     pub(crate) async fn discover(&self) -> Result<Metadata, String> {
-        let address = &self.settings.address;
-        let (origin, path) = (address.origin(), address.path().trim_end_matches('/'));
-        let mut places = vec![
-            format!("{origin}{path}/.well-known/openid-configuration"),
-            format!("{origin}/.well-known/oauth-authorization-server{path}"),
-            format!("{origin}/.well-known/openid-configuration{path}"),
-        ];
-        places.truncate(if path.is_empty() { 2 } else { 3 });
-        let mut failure = None;
-        for place in places {
-            let place = address.join(&place).map_err(|error| error.to_string())?;
-            let problem = match self.client.get::<Metadata>(&place).await {
-                Ok(found) if self.resembles(&found.issuer) => return Ok(found),
-                Ok(found) if self.tenant_template().as_ref() == Some(&found.issuer) => {
-                    return Ok(found);
-                }
-                Ok(found) => {
-                    return Err(format!("its metadata names the issuer {:?}", found.issuer));
-                }
-                Err(error) if error.is_answer() => error,
-                Err(error) => return Err(format!("discovery failed: {error}")),
-            };
-            failure.get_or_insert(problem);
-        }
-        Err(failure.map(|error| format!("discovery failed: {error}")).unwrap_or_default())
+        let is_meant =
+            |named: &str| self.resembles(named) || self.tenant_template().as_deref() == Some(named);
+        Metadata::discover(&self.client, &self.settings.address, is_meant).await
     }
 }
 

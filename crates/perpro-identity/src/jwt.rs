@@ -21,7 +21,7 @@ struct Header {
 pub(crate) struct Jwt<'a> {
     header: Header,
     payload: &'a str,
-    signed: &'a str,
+    pub(crate) signed: &'a str,
     signature: &'a str,
 }
 

@@ -7,7 +7,9 @@ mod introspection;
 mod issuer;
 mod jwt;
 mod keys;
+mod metadata;
 mod minted;
+mod provider;
 mod rejection;
 mod verifier;
 
@@ -16,6 +18,8 @@ pub use claims::ClaimNames;
 pub use deployment::DeploymentToken;
 pub use introspection::Introspection;
 pub use issuer::{IssuerSettings, KeySource, Workspace};
+pub use metadata::Metadata;
 pub use minted::{MINTED_PREFIX, Minted, Registry};
+pub use provider::{IdClaims, Provider};
 pub use rejection::{Cause, Rejection};
 pub use verifier::{Verifier, names_issuers_token};

@@ -11,7 +11,9 @@ use crate::caller::Proof;
 use crate::claims::LEEWAY;
 use crate::issuer::Issuer;
 use crate::jwt::Jwt;
-use crate::{Caller, Cause, DeploymentToken, IssuerSettings, MINTED_PREFIX, Registry, Rejection};
+use crate::{
+    Caller, Cause, DeploymentToken, IssuerSettings, MINTED_PREFIX, Provider, Registry, Rejection,
+};
 
 const REMEMBERED_BYTES: u64 = 64 << 20;
 /// How often an open stream looks at its credential, apart from expiry and revocation.
@@ -142,7 +144,7 @@ impl Verifier {
             return Err(Cause::Expired.because(format_args!("at {}", caller.expires())));
         }
         let workspace = &caller.identity().workspace;
-        if !self.workspaces.contains(workspace) {
+        if !self.has_workspace(workspace) {
             return Err(Cause::Workspace.because(format_args!("`{workspace}` is not declared")));
         }
         let principal = &caller.identity().principal;
@@ -165,8 +167,11 @@ impl Verifier {
         if token.starts_with(MINTED_PREFIX) {
             return self.find_minted(hash).await;
         }
-        let credential = [HASHED, &hash.short(HASH_DIGITS)].concat();
-        let (issuer, claims, proof) = match Jwt::split(token) {
+        // Without the signature, since anybody can make another valid ECDSA one from it.
+        let jwt = Jwt::split(token);
+        let named = jwt.as_ref().map_or(hash, |jwt| Digest::of(jwt.signed.as_bytes()));
+        let credential = [HASHED, &named.short(HASH_DIGITS)].concat();
+        let (issuer, claims, proof) = match jwt {
             Some(jwt) => {
                 let (algorithm, claims) = (jwt.algorithm()?, jwt.claims()?);
                 let issuer = self.issuer_of(claims.text("iss")).ok_or(Cause::WrongIssuer)?;
@@ -196,9 +201,22 @@ impl Verifier {
             (None, Proof::Introspection { .. }) => Timestamp::MAX,
             (None, _) => return Err(genuine(Cause::Claim.because("`exp`: it is missing"))),
         };
+        claims.check_audience(&issuer.settings.audiences).map_err(genuine)?;
         let issued = claims.time("iat").map_err(genuine)?;
         let identity = claims.identify(&issuer.settings, self.limits.actors).map_err(genuine)?;
         Ok(Caller::new(identity, hash, credential, (issued, expires), proof))
+    }
+
+    /// For signing people in at the issuer of this name.
+    pub fn provider(&self, name: &str) -> Option<Provider<'_>> {
+        Some(Provider {
+            verifier: self,
+            issuer: self.issuers.iter().find(|issuer| issuer.settings.name == name)?,
+        })
+    }
+
+    pub fn has_workspace(&self, workspace: &Name) -> bool {
+        self.workspaces.contains(workspace)
     }
 
     fn issuer_of(&self, iss: Option<&str>) -> Option<&Arc<Issuer>> {

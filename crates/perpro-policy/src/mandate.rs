@@ -6,7 +6,7 @@ use crate::condition::{Author, Facts};
 use crate::{Condition, Patterns, TargetKind};
 
 const MOST_PATTERNS: usize = 64;
-const LONGEST_PATTERN: usize = 256;
+const PATTERN_BYTES: usize = 2048;
 const LONGEST_OBJECTIVE: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,11 +28,12 @@ impl Bounds {
             return Err(error("objective")(format!("it is longer than {LONGEST_OBJECTIVE} bytes")));
         }
         let tools = terms.tools.clone().map(|texts| {
-            let fits = |text: &String| (1..=LONGEST_PATTERN).contains(&text.len());
-            match (1..=MOST_PATTERNS).contains(&texts.len()) && texts.iter().all(fits) {
+            let fits = texts.iter().all(|text| !text.is_empty())
+                && texts.iter().map(String::len).sum::<usize>() <= PATTERN_BYTES;
+            match (1..=MOST_PATTERNS).contains(&texts.len()) && fits {
                 true => Patterns::new(texts),
                 false => Err(format!(
-                    "give 1 to {MOST_PATTERNS} patterns of 1 to {LONGEST_PATTERN} bytes"
+                    "give 1 to {MOST_PATTERNS} patterns, of {PATTERN_BYTES} bytes in all"
                 )),
             }
         });

@@ -57,6 +57,10 @@ impl Policy {
         self.hash
     }
 
+    pub fn serves(&self, upstream: &str, workspace: &Name) -> bool {
+        self.confined.get(upstream).is_none_or(|workspaces| workspaces.contains(workspace))
+    }
+
     pub fn rules(&self) -> &[Rule] {
         &self.rules
     }
@@ -154,10 +158,7 @@ impl<'a> Standing<'a> {
     }
 
     fn serves(&self, upstream: &str) -> bool {
-        self.policy
-            .confined
-            .get(upstream)
-            .is_none_or(|workspaces| workspaces.contains(&self.caller.workspace))
+        self.policy.serves(upstream, &self.caller.workspace)
     }
 
     fn is_read_only(&self) -> bool {

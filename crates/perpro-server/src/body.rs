@@ -41,8 +41,15 @@ pub(crate) async fn read(body: Incoming, limit: usize) -> Result<Bytes, BodyErro
 }
 
 pub(crate) fn json(status: StatusCode, parts: Vec<Bytes>) -> Response {
-    let response = empty(status).map(|_| Body::Parts(parts.into_iter()));
-    with(response, CONTENT_TYPE, const { HeaderValue::from_static("application/json") })
+    typed(status, "application/json", parts)
+}
+
+pub(crate) fn typed(status: StatusCode, kind: &'static str, parts: Vec<Bytes>) -> Response {
+    with(
+        empty(status).map(|_| Body::Parts(parts.into_iter())),
+        CONTENT_TYPE,
+        HeaderValue::from_static(kind),
+    )
 }
 
 pub(crate) fn events(events: BoxStream<'static, Bytes>) -> Response {

@@ -1,5 +1,7 @@
 use std::collections::BTreeMap;
 
+use perpro_gateway::people::Trouble;
+
 /// The parameters of a query or a form. Each is taken out as it is read.
 pub(crate) struct Form(BTreeMap<String, Vec<String>>);
 
@@ -11,6 +13,12 @@ pub(crate) struct Repeated(&'static str);
 impl From<Repeated> for perpro_gateway::tokens::TokenError {
     fn from(error: Repeated) -> Self {
         Self::Invalid(error.to_string())
+    }
+}
+
+impl From<Repeated> for Trouble {
+    fn from(error: Repeated) -> Self {
+        Self::invalid("invalid_request", error)
     }
 }
 
@@ -30,6 +38,11 @@ impl Form {
     pub(crate) fn one(&mut self, key: &'static str) -> Result<Option<String>, Repeated> {
         let mut values = self.all(key).unwrap_or_default();
         if values.len() > 1 { Err(Repeated(key)) } else { Ok(values.pop()) }
+    }
+
+    pub(crate) fn need(&mut self, key: &'static str) -> Result<String, Trouble> {
+        self.one(key)?
+            .ok_or_else(|| Trouble::invalid("invalid_request", format_args!("{key} is missing")))
     }
 
     /// The words of all of its values.

@@ -4,12 +4,29 @@ pub enum Route {
     /// RFC 9728.
     ResourceMetadata,
     KeySet,
-    /// For token services that find the keys of assertions by discovery.
-    Discovery,
+    ServerMetadata,
     TokenEndpoint,
+    Registration,
+    Revocation,
     Tokens,
     Revocations,
     AdminDescription,
+    /// The gateway as a client of an upstream's authorization server.
+    ClientDocument,
+    Console(Page),
+}
+
+/// What a browser opens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Page {
+    Style,
+    Home,
+    SignIn,
+    SignedIn,
+    Enter,
+    Authorize,
+    Connect,
+    Connected,
 }
 
 /// Every path that is served, with or without a slash at its end. The router is built from this
@@ -21,9 +38,21 @@ pub const ROUTES: &[(&str, Route)] = &[
     ("/.well-known/oauth-protected-resource/mcp", Route::ResourceMetadata),
     ("/.well-known/oauth-protected-resource/mcp/{name}", Route::ResourceMetadata),
     ("/.well-known/jwks.json", Route::KeySet),
-    ("/.well-known/openid-configuration", Route::Discovery),
+    ("/.well-known/openid-configuration", Route::ServerMetadata),
+    ("/.well-known/oauth-authorization-server", Route::ServerMetadata),
     ("/oauth/token", Route::TokenEndpoint),
+    ("/oauth/register", Route::Registration),
+    ("/oauth/revoke", Route::Revocation),
+    ("/oauth/authorize", Route::Console(Page::Authorize)),
+    ("/oauth/callback", Route::Console(Page::SignedIn)),
     ("/admin/tokens", Route::Tokens),
     ("/admin/revocations", Route::Revocations),
     ("/admin/openapi.json", Route::AdminDescription),
+    ("/console", Route::Console(Page::Home)),
+    ("/console/style.css", Route::Console(Page::Style)),
+    ("/console/sign-in", Route::Console(Page::SignIn)),
+    ("/console/enter", Route::Console(Page::Enter)),
+    ("/console/connect/{name}", Route::Console(Page::Connect)),
+    ("/console/connect/{name}/callback", Route::Console(Page::Connected)),
+    ("/console/connect/{name}/client.json", Route::ClientDocument),
 ];

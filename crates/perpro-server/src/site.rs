@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::WWW_AUTHENTICATE;
-use http::request::Parts;
+
 use http::{HeaderValue, Method, Request, StatusCode};
 use hyper::body::Incoming;
 use perpro_core::clip;
@@ -12,9 +12,9 @@ use perpro_gateway::Gateway;
 use perpro_gateway::config::Listener;
 
 use crate::body::{Response, empty, json, not_allowed, with};
-use crate::form::Form;
+
 use crate::guard::Guard;
-use crate::{ROUTES, Route, ServeError, admin, api, bearer, exchange, mcp};
+use crate::{ROUTES, Route, ServeError, admin, api, bearer, console, mcp, oauth};
 
 pub(crate) struct Site {
     gateway: Arc<Gateway>,
@@ -45,17 +45,9 @@ impl Site {
         {
             members.insert("authorization_servers".into(), servers.into());
         }
-        let discovery = serde_json::json!({
-            "issuer": public,
-            "jwks_uri": format!("{public}/.well-known/jwks.json"),
-            "token_endpoint": format!("{public}/oauth/token"),
-            "grant_types_supported": [exchange::GRANT],
-            "response_types_supported": ["id_token"],
-            "subject_types_supported": ["public"],
-            "id_token_signing_alg_values_supported": ["ES256"],
-        });
+
         Ok(Self {
-            discovery: discovery.to_string().into(),
+            discovery: oauth::metadata(&gateway).to_string().into(),
             router,
             guard: Guard::new(listener),
             challenge,
@@ -73,8 +65,8 @@ impl Site {
             return empty(StatusCode::FORBIDDEN);
         }
         let path = head.uri.path();
-        let (route, endpoint) = match self.router.at(path.strip_suffix('/').unwrap_or(path)) {
-            Ok(found) => (*found.value, self.gateway.endpoint(found.params.get("name"))),
+        let (route, name) = match self.router.at(path.strip_suffix('/').unwrap_or(path)) {
+            Ok(found) => (*found.value, found.params.get("name")),
             Err(_) => return empty(StatusCode::NOT_FOUND),
         };
 
@@ -84,15 +76,32 @@ impl Site {
         });
         let response = match route {
             Route::ResourceMetadata => document(self.metadata.clone()),
-            Route::Discovery => document(self.discovery.clone()),
+            Route::ServerMetadata => document(self.discovery.clone()),
             Route::KeySet => document(gateway.key_set().to_owned().into()),
             Route::AdminDescription => document(admin::DESCRIPTION.into()),
+            Route::ClientDocument => {
+                document(gateway.own_description(name.unwrap_or_default()).to_string().into())
+            }
             // The rest are boxed, so that an MCP request does not carry their state.
-            Route::TokenEndpoint => Box::pin(self.token_endpoint(&head, body, &source)).await,
+            Route::TokenEndpoint | Route::Registration | Route::Revocation => {
+                Box::pin(oauth::serve(gateway, &source, route, &head, body)).await
+            }
+            Route::Console(page) => {
+                Box::pin(console::serve(
+                    gateway,
+                    &source,
+                    page,
+                    name.unwrap_or_default(),
+                    &head,
+                    body,
+                ))
+                .await
+            }
             Route::Mcp | Route::Tokens | Route::Revocations => {
                 match gateway.authenticate(bearer::token(&head), &source).await {
                     Ok(caller) if route == Route::Mcp => {
-                        mcp::serve(gateway, caller, endpoint, source, head, body).await
+                        mcp::serve(gateway, caller, gateway.endpoint(name), source, head, body)
+                            .await
                     }
                     Ok(caller) => {
                         Box::pin(admin::serve(gateway, &caller, &source, route, &head, body)).await
@@ -106,21 +115,6 @@ impl Site {
                 with(empty(StatusCode::UNAUTHORIZED), WWW_AUTHENTICATE, self.challenge.clone())
             }
             _ => response,
-        }
-    }
-
-    async fn token_endpoint(&self, head: &Parts, body: Incoming, source: &str) -> Response {
-        if head.method != Method::POST {
-            return not_allowed("POST");
-        }
-        let mut form = Form::parse(&api::small_body(body).await.unwrap_or_default());
-        match form.one("grant_type").unwrap_or_default().as_deref() {
-            Some(exchange::GRANT) => exchange::serve(&self.gateway, source, form).await,
-            _ => api::error(
-                StatusCode::BAD_REQUEST,
-                "unsupported_grant_type",
-                "Post a form of up to 64 KiB with a known grant_type",
-            ),
         }
     }
 }

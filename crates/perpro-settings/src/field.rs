@@ -158,6 +158,11 @@ impl<'a> Field<'a> {
         self.get(key)?.string()
     }
 
+    /// A list under `key` becomes the words of one text.
+    pub fn words(&self, key: &str) -> Option<String> {
+        Some(self.get(key)?.list(Self::string)?.join(" "))
+    }
+
     pub fn required(&self, key: &str, remedy: &str) -> Option<String> {
         self.need(key, remedy)?.string()
     }
@@ -253,7 +258,9 @@ impl<'a> Field<'a> {
 
     pub fn address(&self, text: &str, insecure_http: bool) -> Option<Address> {
         let remedy = |error: &AddressError| match error {
-            AddressError::Invalid => r#"write a whole URL, like "https://host/path""#,
+            AddressError::Invalid | AddressError::Inward => {
+                r#"write a whole URL, like "https://host/path""#
+            }
             AddressError::UserInfo => "remove that, and give the secret as a credential",
             AddressError::Insecure => "use https, or set insecure_http = true on this entry",
         };

@@ -15,6 +15,10 @@ pub struct LiveSecret {
 }
 
 impl LiveSecret {
+    pub fn fixed(secret: Secret) -> Self {
+        Self { current: ArcSwap::from_pointee(secret), file: None }
+    }
+
     /// As last read.
     pub fn current(&self) -> Secret {
         Secret::clone(&self.current.load())

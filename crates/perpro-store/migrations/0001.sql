@@ -25,6 +25,8 @@ CREATE TABLE tokens (
     root TEXT NOT NULL,
     max_calls BIGINT,
     spent BIGINT NOT NULL,
+    -- Whether a client that signed in has presented it.
+    used BIGINT NOT NULL,
     created BIGINT NOT NULL,
     created_by TEXT NOT NULL,
     expires BIGINT NOT NULL,
@@ -34,7 +36,8 @@ CREATE TABLE tokens (
 CREATE INDEX tokens_by_subject ON tokens (subject);
 CREATE INDEX tokens_by_context ON tokens (context);
 CREATE INDEX tokens_by_parent ON tokens (parent);
-CREATE INDEX tokens_by_root ON tokens (root, expires) WHERE revoked IS NULL;
+CREATE INDEX tokens_by_root ON tokens (root);
+CREATE INDEX tokens_by_end ON tokens (coalesce(revoked, expires)) WHERE parent IS NOT NULL;
 CREATE INDEX tokens_by_change ON tokens (revoked_in_change);
 
 CREATE TRIGGER tokens_are_bound
@@ -52,7 +55,8 @@ BEGIN SELECT RAISE(ABORT, 'spending and revocation are final'); END;
 
 -- Issuers' tokens from before `at` are refused.
 CREATE TABLE cutoffs (
-    -- subject, context or credential
+    -- subject, context or credential; or holdings, which refuses nothing and says that what is held
+    -- for a subject has changed
     kind TEXT NOT NULL,
     name TEXT NOT NULL,
     -- Empty for all.
@@ -79,6 +83,26 @@ CREATE TABLE operations (
     expires BIGINT NOT NULL
 );
 CREATE INDEX operations_by_expiry ON operations (expires);
+
+-- What is held for people: sessions, sign-ins, grants, consents and linked accounts.
+CREATE TABLE records (
+    kind TEXT NOT NULL,
+    id TEXT NOT NULL,
+    -- Both empty for what is nobody's.
+    subject TEXT NOT NULL,
+    workspace TEXT NOT NULL,
+    -- Names the master key.
+    key TEXT NOT NULL,
+    -- A nonce, then JSON under AES-256-GCM-SIV, bound to the first four columns.
+    sealed BLOB NOT NULL,
+    version BIGINT NOT NULL,
+    -- Until then, one process is refreshing it.
+    leased BIGINT NOT NULL,
+    expires BIGINT NOT NULL,
+    PRIMARY KEY (kind, id)
+);
+CREATE INDEX records_by_subject ON records (subject, workspace, kind);
+CREATE INDEX records_by_expiry ON records (expires);
 
 -- The latest checkpoint in each file of each evidence stream. A stream's first row registers it.
 CREATE TABLE checkpoints (

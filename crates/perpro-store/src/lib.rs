@@ -4,6 +4,7 @@ mod checkpoints;
 mod definitions;
 mod keys;
 mod open;
+mod records;
 mod revocations;
 mod spending;
 mod tokens;
@@ -15,6 +16,7 @@ pub use checkpoints::Checkpoint;
 pub use definitions::{Change, Definition, DefinitionState};
 pub use keys::Purpose;
 pub use open::private_dir;
+pub use records::{CONNECTION, GRANT, HOLDINGS, Sealed};
 pub use revocations::{Cutoff, Selection};
 pub use spending::{Answer, Operation, Posting};
 pub use tokens::{Added, MOST_DESCENDANTS, PAGE, Token};
@@ -27,6 +29,10 @@ pub enum StoreError {
     File { path: std::path::PathBuf, cause: std::io::Error },
     #[error("the database has format {0}, from a newer perpro; run that version")]
     Newer(i64),
+    #[error(
+        "what is stored for people was encrypted with another master key\n  help: list that one in master_key too, after the new one"
+    )]
+    OtherKey,
     #[error("the database holds an invalid {0}")]
     Damaged(&'static str),
 }

@@ -2,15 +2,17 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use perpro_core::{Name, Qualified};
+use sqlx::SqliteConnection;
 
 use crate::tokens::read;
-use crate::{Result, Store, Token, next_change, now, time};
+use crate::{CONNECTION, GRANT, Result, Store, Token, next_change, now, time};
 
 pub enum Selection {
     /// Of a minted token, or of an issuer's as the evidence names it.
     Id(String),
     Subject(Qualified),
     Context(Name),
+    Creator(String),
 }
 
 impl Selection {
@@ -20,6 +22,7 @@ impl Selection {
             Self::Id(id) => ("credential", id),
             Self::Subject(subject) => ("subject", subject.as_str()),
             Self::Context(context) => ("context", context.as_str()),
+            Self::Creator(name) => ("creator", name),
         }
     }
 }
@@ -33,36 +36,59 @@ pub struct Cutoff {
     pub at: Timestamp,
 }
 
+pub(crate) async fn cut(
+    database: &mut SqliteConnection,
+    (kind, name): (&str, &str),
+    workspace: &str,
+    change: i64,
+) -> Result<()> {
+    let put = "INSERT INTO cutoffs VALUES ($1, $2, $3, $4, $5)
+        ON CONFLICT (kind, name, workspace) DO UPDATE SET at = $4, change = $5";
+    sqlx::query(put)
+        .bind(kind)
+        .bind(name)
+        .bind(workspace)
+        .bind(now())
+        .bind(change)
+        .execute(database)
+        .await?;
+    Ok(())
+}
+
 impl Store {
     /// Revokes the selected tokens that are `within` reach and all of their descendants, and sets a
-    /// cutoff in each of the workspaces `cut`. Returns those that have not expired, and whether
+    /// cutoff in each of `workspaces`. Returns those that have not expired, and whether
     /// this call revoked them.
     pub async fn revoke(
         &self,
         selection: &Selection,
         within: impl Fn(&Token) -> bool,
-        cut: &[&str],
+        workspaces: &[&str],
     ) -> Result<Vec<(Token, bool)>> {
         let select = match selection {
             Selection::Id(_) => {
                 "SELECT * FROM tokens WHERE (id = $1 OR parent = $1) AND expires > $2"
             }
             Selection::Subject(_) => "SELECT * FROM tokens WHERE subject = $1 AND expires > $2",
+            Selection::Creator(_) => "SELECT * FROM tokens WHERE created_by = $1 AND expires > $2",
             Selection::Context(_) => "SELECT * FROM tokens WHERE context = $1 AND expires > $2",
         };
         let ((kind, name), mut transaction) = (selection.kind_and_name(), self.write().await?);
         let (change, now) = (next_change(&mut transaction).await?, now());
-        for workspace in cut {
-            let put = "INSERT INTO cutoffs VALUES ($1, $2, $3, $4, $5)
-                ON CONFLICT (kind, name, workspace) DO UPDATE SET at = $4, change = $5";
-            sqlx::query(put)
-                .bind(kind)
-                .bind(name)
-                .bind(workspace)
-                .bind(now)
-                .bind(change)
-                .execute(&mut *transaction)
-                .await?;
+        for workspace in workspaces {
+            cut(&mut transaction, (kind, name), workspace, change).await?;
+        }
+        if let Selection::Subject(_) = selection {
+            // Their sign-in ends too. Linked accounts wait for their return.
+            for workspace in if workspaces.is_empty() { &[""] } else { workspaces } {
+                let delete = "DELETE FROM records WHERE subject = $1 AND $2 IN ('', workspace) AND kind <> $3";
+                sqlx::query(delete)
+                    .bind(name)
+                    .bind(workspace)
+                    .bind(CONNECTION)
+                    .execute(&mut *transaction)
+                    .await?;
+            }
         }
 
         // A damaged row authenticates nobody, and must not keep the others from being revoked.
@@ -80,6 +106,11 @@ impl Store {
                 );
                 update.bind(now).bind(change).bind(&token.id).execute(&mut *transaction).await?;
                 token.revoked = Some(time(now)?);
+                // Or its client would just refresh it.
+                let end = sqlx::query("DELETE FROM records WHERE kind = $1 AND id = $2")
+                    .bind(GRANT)
+                    .bind(&token.parent);
+                end.execute(&mut *transaction).await?;
                 let children =
                     sqlx::query("SELECT * FROM tokens WHERE parent = $1 AND expires > $2");
                 let children =

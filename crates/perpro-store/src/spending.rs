@@ -64,9 +64,15 @@ impl Store {
 
     /// Deletes what has expired and is no evidence.
     pub async fn purge(&self) -> Result<()> {
-        for delete in
-            ["DELETE FROM operations WHERE expires <= $1", "DELETE FROM used WHERE expires <= $1"]
-        {
+        let deletions = [
+            "DELETE FROM operations WHERE expires <= $1",
+            "DELETE FROM used WHERE expires <= $1",
+            "DELETE FROM records WHERE expires <= $1",
+            // Any caller can make these. For an hour they stay, to be refused under their true cause.
+            "DELETE FROM tokens WHERE parent IS NOT NULL
+                AND coalesce(revoked, expires) <= $1 - 3600000000",
+        ];
+        for delete in deletions {
             sqlx::query(delete).bind(now()).execute(&self.0).await?;
         }
         Ok(())

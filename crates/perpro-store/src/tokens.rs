@@ -6,7 +6,7 @@ use sqlx::sqlite::SqliteRow;
 
 use crate::{Result, Store, StoreError, now, time};
 
-/// How many live tokens may descend from one credential.
+/// How many stored tokens may descend from one credential.
 pub const MOST_DESCENDANTS: i64 = 10_000;
 pub const PAGE: usize = 1000;
 
@@ -98,16 +98,14 @@ impl Store {
             sqlx::query_scalar("SELECT coalesce((SELECT root FROM tokens WHERE id = $1), $1, $2)");
         let root: String =
             root.bind(&token.parent).bind(&token.id).fetch_one(&mut *transaction).await?;
-        let live = sqlx::query_scalar(
-            "SELECT count(*) FROM tokens WHERE root = $1 AND expires > $2 AND revoked IS NULL",
-        );
-        let live: i64 = live.bind(&root).bind(now()).fetch_one(&mut *transaction).await?;
-        if live >= MOST_DESCENDANTS {
+        let stored = sqlx::query_scalar("SELECT count(*) FROM tokens WHERE root = $1");
+        let stored: i64 = stored.bind(&root).fetch_one(&mut *transaction).await?;
+        if stored >= MOST_DESCENDANTS {
             return Ok(Added::TooMany);
         }
 
         let [subject, workspace, context] = bound(&token.identity);
-        sqlx::query("INSERT INTO tokens VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, $10, $11, $12, NULL, NULL)")
+        sqlx::query("INSERT INTO tokens VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, 0, $10, $11, $12, NULL, NULL)")
             .bind(&token.id).bind(hash.to_string()).bind(subject).bind(workspace).bind(context)
             .bind(serde_json::to_string(&token.identity).map_err(|_| StoreError::Damaged("token"))?)
             .bind(&token.parent).bind(root)
@@ -121,6 +119,42 @@ impl Store {
     pub async fn token(&self, hash: Digest) -> Result<Option<Token>> {
         let query = sqlx::query("SELECT * FROM tokens WHERE hash = $1").bind(hash.to_string());
         query.fetch_optional(&self.0).await?.map(read).transpose()
+    }
+
+    pub async fn mark_used(&self, id: &str) -> Result<()> {
+        sqlx::query("UPDATE tokens SET used = 1 WHERE id = $1 AND used = 0")
+            .bind(id)
+            .execute(&self.0)
+            .await?;
+        Ok(())
+    }
+
+    /// Whether any token traded for `parent` since that moment has been marked as used.
+    pub async fn used_since(&self, parent: &str, since: Timestamp) -> Result<bool> {
+        let select =
+            sqlx::query("SELECT 1 FROM tokens WHERE parent = $1 AND created >= $2 AND used = 1");
+        Ok(select
+            .bind(parent)
+            .bind(since.as_microsecond())
+            .fetch_optional(&self.0)
+            .await?
+            .is_some())
+    }
+
+    /// Newest first, and at most a page.
+    pub async fn live_tokens_of(
+        &self,
+        subject: &Qualified,
+        workspace: &Name,
+    ) -> Result<Vec<Token>> {
+        let select = "SELECT * FROM tokens WHERE subject = $1 AND workspace = $2 AND expires > $3
+            AND revoked IS NULL ORDER BY id DESC LIMIT $4";
+        let select = sqlx::query(select)
+            .bind(subject.as_str())
+            .bind(workspace.as_str())
+            .bind(now())
+            .bind(PAGE as i64);
+        select.fetch_all(&self.0).await?.into_iter().map(read).collect()
     }
 
     /// One page, oldest first. The next starts after this one's last id.

@@ -72,6 +72,13 @@ impl Settings {
         }
     }
 
+    pub fn address(&self) -> Option<&Address> {
+        match &self.transport {
+            Transport::Http(endpoint) => Some(&endpoint.address),
+            Transport::Stdio(_) => None,
+        }
+    }
+
     pub(crate) fn secrets_with<'a>(
         &'a self,
         credential: Option<&'a Credential>,

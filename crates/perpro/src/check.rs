@@ -58,6 +58,7 @@ impl Check {
                 let sees = match line.posture {
                     Some(Posture::Delegated) => "delegated: each caller, on their issuer's word",
                     Some(Posture::Asserted) => "asserted: each caller, on the gateway's word",
+                    Some(Posture::Connected) => "connected: the account that each caller linked",
                     Some(Posture::Shared) => "shared: one account for several people",
                     Some(Posture::None) => "none: no identity",
                     None => "",

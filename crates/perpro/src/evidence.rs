@@ -52,7 +52,7 @@ pub(crate) struct List {
     /// With or without upstream__
     #[arg(long)]
     tool: Option<String>,
-    #[arg(long, value_parser = ["decision", "outcome", "refusal", "catalog", "definition", "token", "start", "recovery"])]
+    #[arg(long, value_parser = ["decision", "outcome", "refusal", "catalog", "definition", "token", "account", "start", "recovery"])]
     kind: Option<String>,
     #[arg(long, value_parser = ["allow", "deny"])]
     verdict: Option<String>,

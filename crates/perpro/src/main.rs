@@ -1,6 +1,7 @@
 //! The command line of perpro.
 
 mod check;
+mod console_link;
 mod demo;
 mod evidence;
 mod explain;
@@ -14,7 +15,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
-use perpro_gateway::config::{Config, Outline, Source};
+use perpro_gateway::config::{Config, Keyring, Outline, Source};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -55,6 +56,8 @@ enum Command {
     /// Mint, list and revoke the gateway's own tokens
     #[command(subcommand)]
     Token(token::Token),
+    /// Print a link that signs one person in to the console, once, within ten minutes
+    ConsoleLink(token::Who),
     /// List the upstreams' tools, and review changes to pinned ones
     #[command(subcommand)]
     Tools(tools::Tools),
@@ -79,6 +82,10 @@ impl Common {
         Ok(Outline::load(&Source::find(self.config.as_deref())?)?)
     }
 
+    fn keyring(&self) -> anyhow::Result<Keyring> {
+        Ok(Keyring::load(&Source::find(self.config.as_deref())?)?)
+    }
+
     fn load(&self) -> anyhow::Result<Config> {
         let config = Config::load(&Source::find(self.config.as_deref())?)?;
         for warning in &config.warnings {
@@ -101,6 +108,7 @@ fn main() -> ExitCode {
         Command::Check(check) => runtime::run(Some(1), check.run(&common)),
         Command::Explain(explain) => explain.run(&common),
         Command::Token(token) => runtime::run(Some(1), token.run(&common)),
+        Command::ConsoleLink(who) => runtime::run(Some(1), console_link::run(&common, who)),
         Command::Tools(tools) => runtime::run(Some(1), tools.run(&common)),
         Command::Evidence(evidence) => runtime::run(Some(1), evidence.run(&common)),
     };

@@ -77,6 +77,9 @@ pub(crate) struct Revoke {
     /// Every token of this subject, those that their issuer has issued so far included
     #[arg(long)]
     subject: Option<String>,
+    /// Every token that this minter, or this account, made
+    #[arg(long, value_name = "NAME")]
+    created_by: Option<String>,
     /// Every token for this context
     #[arg(long, value_parser = Name::new)]
     context: Option<Name>,
@@ -216,7 +219,9 @@ impl Revoke {
                     .map_err(Usage::of("--subject"))?,
             ),
             (_, _, Some(context)) => Selection::Context(context),
-            (id, ..) => Selection::Id(id.unwrap_or_default()),
+            (id, ..) => {
+                self.created_by.map_or(Selection::Id(id.unwrap_or_default()), Selection::Creator)
+            }
         };
         let store = crate::evidence::open_store(outline).await?;
         let (revoked, cut) =

@@ -4,7 +4,7 @@ use futures_util::FutureExt;
 use perpro_core::Secret;
 use perpro_settings::Field;
 
-use super::{scope, token_client};
+use super::token_client;
 use crate::hop::{Exchange, Hop, Input};
 use crate::oauth::{JWT_BEARER, Style, TokenClient};
 
@@ -24,7 +24,7 @@ pub(super) fn read(field: &Field<'_>) -> Option<Box<dyn Hop>> {
         .map(|tenant| format!("https://login.microsoftonline.com/{tenant}/oauth2/v2.0/token"));
     let client =
         token_client(field, &["tenant", "scope"], url, Style::Post)?.confidential(field)?;
-    Some(Box::new(EntraObo { client, scope: scope(field)? }))
+    Some(Box::new(EntraObo { client, scope: field.words("scope")? }))
 }
 
 impl Hop for EntraObo {

@@ -9,8 +9,8 @@ use perpro_http::{Address, authorize, post};
 use perpro_settings::Field;
 use serde_json::json;
 
+use super::address;
 use super::google_sts::CLOUD_PLATFORM;
-use super::{address, scope};
 use crate::hop::{Account, Exchange, Hop, Input, Mapping};
 use crate::oauth::Reply;
 use crate::{Cause, Failure, Form};
@@ -59,7 +59,7 @@ pub(super) fn read(field: &Field<'_>) -> Option<Box<dyn Hop>> {
     Some(Box::new(Impersonate {
         accounts,
         audience,
-        scope: scope(field).unwrap_or(CLOUD_PLATFORM.into()),
+        scope: field.words("scope").unwrap_or(CLOUD_PLATFORM.into()),
     }))
 }
 

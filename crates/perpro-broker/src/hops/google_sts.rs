@@ -3,7 +3,7 @@
 use futures_util::FutureExt;
 use perpro_settings::Field;
 
-use super::{address, scope};
+use super::address;
 use crate::hop::{Exchange, Hop, Input};
 use crate::oauth::{ClientAuth, TOKEN_EXCHANGE, TokenClient, TokenType};
 
@@ -23,9 +23,9 @@ pub(super) fn read(field: &Field<'_>) -> Option<Box<dyn Hop>> {
     let audience =
         field.required("audience", r#"name the pool's provider, from "//iam.googleapis.com/""#);
     Some(Box::new(GoogleSts {
-        client: TokenClient { url: url?, auth: ClientAuth::Public(None) },
+        client: TokenClient { url: url?, auth: ClientAuth::Public(None).into() },
         audience: audience?,
-        scope: scope(field).unwrap_or(CLOUD_PLATFORM.into()),
+        scope: field.words("scope").unwrap_or(CLOUD_PLATFORM.into()),
         subject_type: TokenType::read(field, "subject_token_type").unwrap_or(TokenType::Jwt),
         options: field
             .optional("user_project")

@@ -56,12 +56,7 @@ fn token_client(
 ) -> Option<TokenClient> {
     let (url, auth) =
         (address(field, &[own, &CLIENT_KEYS].concat(), default), ClientAuth::read(field, style));
-    Some(TokenClient { url: url?, auth: auth? })
-}
-
-/// A list becomes the words of one text.
-fn scope(field: &Field<'_>) -> Option<String> {
-    Some(field.get("scope")?.list(Field::string)?.join(" "))
+    Some(TokenClient { url: url?, auth: auth?.into() })
 }
 
 /// What a token is asked to be good for.
@@ -78,7 +73,7 @@ impl Purpose {
 
     fn read(field: &Field<'_>, client: &TokenClient) -> Self {
         let (audience, resource, scope) =
-            (field.optional("audience"), field.optional("resource"), scope(field));
+            (field.optional("audience"), field.optional("resource"), field.words("scope"));
         let name = audience.clone().or(resource.clone()).unwrap_or_else(|| client.url.origin());
         Self { audience, resource, scope, name }
     }

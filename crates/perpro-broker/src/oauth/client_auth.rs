@@ -10,7 +10,7 @@ use perpro_settings::{Field, LiveSecret};
 use super::client_key::ClientKey;
 use crate::{Cause, Failure};
 
-pub(crate) const CLIENT_KEYS: [&str; 7] = [
+pub const CLIENT_KEYS: [&str; 7] = [
     "client_id",
     "client_secret",
     "client_auth",
@@ -23,12 +23,12 @@ const ASSERTION_TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-be
 
 /// Where a client's secret goes.
 #[derive(Clone, Copy)]
-pub(crate) enum Style {
+pub enum Style {
     Basic,
     Post,
 }
 
-pub(crate) enum ClientAuth {
+pub enum ClientAuth {
     Public(Option<String>),
     Secret(String, LiveSecret, Style),
     Key(String, Box<ClientKey>),
@@ -46,7 +46,7 @@ pub(crate) fn afresh(secret: &LiveSecret) -> Result<Secret, Failure> {
 }
 
 impl ClientAuth {
-    pub(crate) fn read(field: &Field<'_>, usual: Style) -> Option<Self> {
+    pub fn read(field: &Field<'_>, usual: Style) -> Option<Self> {
         let id = || field.required("client_id", "name the gateway's client at this service");
         if field.get("client_secret").is_none() {
             field.forbid(&["client_auth"], "it applies only with client_secret");
@@ -74,7 +74,7 @@ impl ClientAuth {
         }
     }
 
-    pub(crate) fn id(&self) -> Option<&str> {
+    pub fn id(&self) -> Option<&str> {
         match self {
             Self::Public(id) => id.as_deref(),
             Self::Secret(id, ..) | Self::Key(id, _) | Self::Workload(id, _) => Some(id),

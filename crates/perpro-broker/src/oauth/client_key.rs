@@ -23,7 +23,7 @@ enum Key {
     Ps256(RsaKeyPair),
 }
 
-pub(crate) struct ClientKey {
+pub struct ClientKey {
     key: Key,
     /// Encoded.
     header: String,

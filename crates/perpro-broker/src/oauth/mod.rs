@@ -4,27 +4,31 @@ mod client_auth;
 mod client_key;
 mod reply;
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use perpro_core::Secret;
 use perpro_http::{Address, Client};
 use perpro_settings::Field;
 
 use crate::Failure;
-pub(crate) use client_auth::{CLIENT_KEYS, ClientAuth, Style, afresh};
-pub(crate) use reply::{Reply, TokenType};
+pub(crate) use client_auth::afresh;
+pub use client_auth::{CLIENT_KEYS, ClientAuth, Style};
+pub use reply::{Reply, TokenType};
 
 pub(crate) const TOKEN_EXCHANGE: &str = "urn:ietf:params:oauth:grant-type:token-exchange";
 pub(crate) const JWT_BEARER: &str = "urn:ietf:params:oauth:grant-type:jwt-bearer";
 
-pub(crate) struct TokenClient {
-    pub(crate) url: Address,
-    pub(crate) auth: ClientAuth,
+#[derive(Clone)]
+pub struct TokenClient {
+    pub url: Address,
+    pub auth: Arc<ClientAuth>,
 }
 
 impl TokenClient {
     /// For a grant that only a client with a credential may use.
     pub(crate) fn confidential(self, field: &Field<'_>) -> Option<Self> {
-        match self.auth {
+        match *self.auth {
             ClientAuth::Public(_) => field.reject(
                 "the client has no credential",
                 "add client_secret, client_key or client_assertion",
@@ -34,7 +38,7 @@ impl TokenClient {
     }
 
     /// Parameters without a value are left out.
-    pub(crate) async fn grant(
+    pub async fn grant(
         &self,
         http: &Client,
         parameters: &[(&str, Option<&str>)],

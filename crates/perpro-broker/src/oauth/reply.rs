@@ -15,7 +15,7 @@ use crate::{Cause, Failure};
 const LONGEST_TOKEN: usize = 32 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum TokenType {
+pub enum TokenType {
     Access,
     Jwt,
     Id,
@@ -41,7 +41,7 @@ impl TokenType {
 }
 
 /// A successful answer. It has no `Debug`.
-pub(crate) struct Reply {
+pub struct Reply {
     json: Value,
     sent: Timestamp,
 }
@@ -83,7 +83,7 @@ impl Reply {
         Err(Failure::answered(response, code.as_deref(), busy))
     }
 
-    pub(crate) fn text(&self, key: &str) -> Option<&str> {
+    pub fn text(&self, key: &str) -> Option<&str> {
         self.json.get(key)?.as_str()
     }
 
@@ -108,7 +108,7 @@ impl Reply {
     }
 
     /// What an OAuth grant issued, if it is of the type that was asked for.
-    pub(crate) fn issued(&self, wanted: Option<TokenType>) -> Result<Issued, Failure> {
+    pub fn issued(&self, wanted: Option<TokenType>) -> Result<Issued, Failure> {
         use TokenType::{Access, Jwt};
         let given = |key| self.json.get(key).filter(|value| !value.is_null());
         let right_kind = match (given("issued_token_type"), wanted) {

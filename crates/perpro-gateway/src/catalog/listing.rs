@@ -52,8 +52,13 @@ impl Asked {
                     }
                     views.push(entries);
                 }
+                Err(why) if why.is_unlinked() => {
+                    if list == List::Tools {
+                        views.push([b",", &*Bytes::from(self.link_tool(route))].concat().into());
+                    }
+                }
                 Err(why) if direct || matches!(why, Unloaded::Unrecorded) => {
-                    return Err(why.stop(|refusal| refusal.at(route.name())));
+                    return Err(why.stop(self, route, |refusal| refusal.at(route.name())));
                 }
                 Err(_) => {}
             }

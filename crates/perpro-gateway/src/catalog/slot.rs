@@ -74,10 +74,19 @@ pub(crate) enum Unloaded {
 }
 
 impl Unloaded {
-    pub(crate) fn stop(self, describe: impl FnOnce(Box<Refusal>) -> Box<Refusal>) -> Stop {
+    pub(crate) fn is_unlinked(&self) -> bool {
+        matches!(self, Self::Credential(failure) if failure.cause == perpro_broker::Cause::Unlinked)
+    }
+
+    pub(crate) fn stop(
+        self,
+        asked: &Asked,
+        route: &Route,
+        describe: impl FnOnce(Box<Refusal>) -> Box<Refusal>,
+    ) -> Stop {
         match self {
             Self::Fault(fault) => describe(Refusal::fault(&fault)).into(),
-            Self::Credential(failure) => describe(Refusal::no_credential(failure)).into(),
+            Self::Credential(failure) => describe(asked.no_credential(route, failure)).into(),
             Self::Unrecorded => Stop::Unrecorded,
         }
     }

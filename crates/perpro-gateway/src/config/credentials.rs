@@ -7,19 +7,23 @@ use perpro_core::Digest;
 use perpro_settings::{Field, suggest};
 
 use super::upstreams::{header_name, variable_name};
+use crate::people::Linking;
 use crate::sources::Sources;
 
-const KEYS: [&str; 7] = ["from", "issuers", "secret", "audience", "header", "env", "hops"];
+const KEYS: [&str; 9] =
+    ["from", "api_key", "oauth", "issuers", "secret", "audience", "header", "env", "hops"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum From {
     Caller,
     Assertion,
+    Connection,
     Shared,
     None,
 }
 
-const FROM: [(&str, From); 4] = [
+const FROM: [(&str, From); 5] = [
+    ("connection", From::Connection),
     ("caller", From::Caller),
     ("assertion", From::Assertion),
     ("shared", From::Shared),
@@ -34,13 +38,15 @@ pub(super) struct Upstream<'a> {
     pub(super) audience: String,
     pub(super) timeout: Duration,
     pub(super) issuers: &'a [String],
+    /// Those at which people can sign in.
+    pub(super) logins: &'a [String],
 }
 
 impl Upstream<'_> {
     pub(super) fn sources(&self) -> Option<Sources> {
         let given = self.field.need(
             "credential",
-            r#"add credential.from = "caller", "assertion", "shared" or "none""#,
+            r#"add credential.from = "caller", "connection", "assertion", "shared" or "none""#,
         )?;
         let several = given.items().len() > 1;
         let taken = std::cell::RefCell::new(Vec::new());
@@ -74,6 +80,20 @@ impl Upstream<'_> {
         ))
     }
 
+    /// How people link an account, if any do.
+    pub(super) fn linking(&self) -> Option<Linking> {
+        let links = |credential: &Field<'_>| {
+            credential.get("from").is_some_and(|from| from.value.content() == "connection")
+        };
+        let mut credentials = self.field.get("credential")?.items().into_iter().filter(links);
+        let linking = super::people::linking(&credentials.next()?, self.field.get("url").is_some());
+        credentials.for_each(|other| {
+            other
+                .complain("another credential is a connection too", "list all their issuers in one")
+        });
+        linking
+    }
+
     fn source(&self, field: &Field<'_>) -> Option<Source> {
         let start = self.start(field.only(&KEYS))?;
         let chain = match field.get("hops") {
@@ -92,17 +112,21 @@ impl Upstream<'_> {
 
     fn start(&self, field: &Field<'_>) -> Option<Start> {
         let from = field
-            .need("from", r#"say "caller", "assertion", "shared" or "none""#)?
+            .need("from", r#"say "caller", "connection", "assertion", "shared" or "none""#)?
             .choice(&FROM)?;
         if from != From::Shared {
             field.forbid(&["secret"], r#"it applies only with from = "shared""#);
+        }
+        if from != From::Connection {
+            field.forbid(&["api_key", "oauth"], r#"it applies only with from = "connection""#);
         }
         if from != From::Assertion {
             field.forbid(&["audience"], "only an assertion, or a hop, has an audience");
         }
         Some(match from {
             From::None => Start::Nothing,
-            From::Caller => Start::Caller,
+            From::Caller => Start::Caller(self.logins.to_vec()),
+            From::Connection => Start::Connection(self.name.to_owned()),
             From::Assertion => Start::Assertion(Assertions::new(
                 field.optional("audience").unwrap_or(self.audience.clone()),
             )),

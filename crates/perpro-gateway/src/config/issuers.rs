@@ -6,7 +6,7 @@ use perpro_identity::{ClaimNames, Introspection, IssuerSettings, KeySource, Work
 use perpro_settings::Data;
 use perpro_settings::{Field, suggest};
 
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 13] = [
     "url",
     "jwks_url",
     "jwks_file",
@@ -18,6 +18,7 @@ const KEYS: [&str; 12] = [
     "require",
     "introspection",
     "job_token",
+    "login",
     "insecure_http",
 ];
 

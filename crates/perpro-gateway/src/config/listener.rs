@@ -28,21 +28,31 @@ pub struct Tls {
 impl Listener {
     /// With no slash at its end. If the port is 0, set `address` to the bound one first.
     pub fn public_url(&self) -> String {
-        let scheme = if self.tls.is_some() { "https" } else { "http" };
-        self.public_url.clone().unwrap_or_else(|| format!("{scheme}://{}", self.address))
+        self.public_url.clone().unwrap_or_else(|| default_url(self.address, self.tls.is_some()))
     }
 }
 
-pub(super) fn read(root: &Field<'_>) -> Listener {
-    let listen = root.get("listen");
-    let address = listen.as_ref().and_then(|field| {
+fn place(root: &Field<'_>) -> (SocketAddr, Option<String>) {
+    let address = root.get("listen").and_then(|field| {
         let address = field.text()?.replace("localhost:", "127.0.0.1:").parse().ok();
         address.or_else(|| {
             field.reject("it is not an address and a port", r#"write it like "127.0.0.1:8400""#)
         })
     });
-    let (address, public_url) =
-        (address.unwrap_or(DEFAULT), root.get("public_url").and_then(|field| public_url(&field)));
+    (address.unwrap_or(DEFAULT), root.get("public_url").and_then(|field| public_url(&field)))
+}
+
+fn default_url(address: SocketAddr, tls: bool) -> String {
+    format!("{}://{address}", if tls { "https" } else { "http" })
+}
+
+pub(super) fn public_url_only(root: &Field<'_>) -> String {
+    let (address, public_url) = place(root);
+    public_url.unwrap_or_else(|| default_url(address, root.get("tls").is_some()))
+}
+
+pub(super) fn read(root: &Field<'_>) -> Listener {
+    let (listen, (address, public_url)) = (root.get("listen"), place(root));
     let tls = root.get("tls").and_then(|tls| {
         let cert = tls
             .only(&["cert", "key"])

@@ -4,6 +4,7 @@ mod credentials;
 mod dispatch;
 mod issuers;
 mod listener;
+mod people;
 mod rules;
 mod source;
 mod upstreams;
@@ -13,7 +14,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use etcetera::BaseStrategy;
-use perpro_core::{Access, LOCAL, Limits, Name, Qualified};
+use perpro_core::{Access, LOCAL, Limits, Name, Qualified, Secret};
 use perpro_identity::{DeploymentToken, IssuerSettings};
 use perpro_policy::{Patterns, Policy};
 pub use perpro_settings::Problem;
@@ -23,9 +24,10 @@ pub use listener::{Listener, Tls};
 pub use source::Source;
 pub use upstreams::UpstreamConfig;
 
+use crate::people::Login;
 use crate::tokens::Minter;
 
-const TOP_KEYS: [&str; 16] = [
+const TOP_KEYS: [&str; 18] = [
     "listen",
     "public_url",
     "tls",
@@ -42,6 +44,8 @@ const TOP_KEYS: [&str; 16] = [
     "rules",
     "minters",
     "operations",
+    "master_key",
+    "internal_client_hosts",
 ];
 
 #[derive(Debug, thiserror::Error)]
@@ -62,6 +66,8 @@ pub struct Outline {
     /// With `local`.
     pub issuers: Vec<String>,
     pub issuers_give_contexts: bool,
+    /// The issuers at which people can sign in.
+    pub logins: Vec<String>,
     pub upstreams: Vec<UpstreamOutline>,
     pub policy: Policy,
 }
@@ -83,6 +89,10 @@ pub struct Config {
     pub upstreams: Vec<UpstreamConfig>,
     pub views: Vec<(String, Patterns)>,
     pub minters: Vec<Minter>,
+    pub logins: Vec<Login>,
+    /// The first encrypts.
+    pub master_keys: Vec<Secret>,
+    pub internal_client_hosts: Vec<String>,
     /// By issuer.
     pub job_tokens: BTreeMap<String, Duration>,
     pub deployments: Vec<DeploymentToken>,
@@ -141,6 +151,11 @@ impl Outline {
         });
         let workspaces = root.get("workspaces").and_then(|field| field.list(name));
         let workspaces = workspaces.unwrap_or_else(|| vec![Name::default_workspace()]);
+        let logins = issuers
+            .iter()
+            .filter(|(_, issuer)| issuer.get("login").is_some())
+            .map(|(name, _)| (*name).to_owned())
+            .collect();
         let issuers_give_contexts = issuers.iter().any(|(_, issuer)| {
             issuer.get("claims").and_then(|claims| claims.get("context")).is_some()
         });
@@ -159,6 +174,7 @@ impl Outline {
             workspaces,
             issuers,
             issuers_give_contexts,
+            logins,
             upstreams,
             policy,
         }
@@ -189,6 +205,23 @@ impl Outline {
                 suggest(wanted, self.workspaces.iter().map(Name::as_str))
             )
         })
+    }
+}
+
+/// What a command needs that works with people's records. It reads no other secret.
+pub struct Keyring {
+    pub outline: Outline,
+    pub public_url: String,
+    pub master_keys: Vec<Secret>,
+}
+
+impl Keyring {
+    pub fn load(source: &Source) -> Result<Self, ConfigError> {
+        let (outline, read) = (Outline::load(source)?, |root: &Field<'_>| {
+            (listener::public_url_only(root), people::master_keys(root))
+        });
+        let ((public_url, master_keys), _) = checked(source, read)?;
+        Ok(Self { outline, public_url, master_keys })
     }
 }
 
@@ -246,6 +279,12 @@ impl Config {
                 .collect(),
             views: section(root, "views").into_iter().filter_map(view).collect(),
             minters: dispatch::minters(root, &outline),
+            logins: issuers.iter().filter_map(people::login).collect(),
+            master_keys: people::master_keys(root),
+            internal_client_hosts: root
+                .get("internal_client_hosts")
+                .and_then(|hosts| hosts.list(Field::string))
+                .unwrap_or_default(),
             job_tokens: issuers.iter().filter_map(job_token).collect(),
             deployments: Vec::new(),
             operations_kept: kept.unwrap_or(Duration::from_secs(24 * 3600)),

@@ -6,6 +6,7 @@ use perpro_policy::Patterns;
 use perpro_upstream::{Account, Command, Endpoint, Home, Settings, Transport};
 
 use super::{Outline, UpstreamOutline, credentials};
+use crate::people::Linking;
 use crate::sources::Sources;
 use perpro_settings::Field;
 
@@ -31,6 +32,7 @@ pub struct UpstreamConfig {
     pub outline: UpstreamOutline,
     pub settings: Settings,
     pub sources: Sources,
+    pub linking: Option<Linking>,
     /// Arguments whose values go into the evidence.
     pub record: Vec<String>,
     pub skip_schema: Patterns,
@@ -100,6 +102,7 @@ pub(super) fn read(
         audience: audience.unwrap_or_default(),
         timeout,
         issuers: &all.issuers,
+        logins: &all.logins,
     };
     let (trust_roots, sources) = (field.flag("trust_roots"), upstream.sources()?);
     let settings = Settings {
@@ -122,6 +125,7 @@ pub(super) fn read(
         outline: outline.clone(),
         settings,
         sources,
+        linking: upstream.linking(),
         record: record.unwrap_or_default(),
         skip_schema,
         own_catalogs: false,

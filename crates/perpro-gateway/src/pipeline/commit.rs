@@ -51,7 +51,10 @@ impl<'a> Permit<'a> {
         let (Resolved { route, target, .. }, Asked { gateway, visit, .. }) =
             (self.resolved(), self.asked());
         let refuse = |failure| {
-            Refusal::no_credential(failure).about(target).with_arguments(self.arguments())
+            self.asked()
+                .no_credential(route, failure)
+                .about(target)
+                .with_arguments(self.arguments())
         };
         let (source, posture) = route.sources.choose(Some(&visit.caller)).map_err(refuse)?;
         let credential =

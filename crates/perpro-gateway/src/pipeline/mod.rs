@@ -10,20 +10,40 @@ mod spend;
 mod tasks;
 
 use perpro_wire::{Era, Method};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use crate::Final;
 use crate::asked::Asked;
+use crate::prompt::PERSON_WAIT;
 use crate::refusal::Stop;
 use authorize::Permit;
 pub(crate) use authorize::authorize;
 use flight::{Flight, Landing};
 pub(crate) use resolve::{Resolved, resolve_resource};
 use rounds::Round;
-pub(crate) use rounds::Rounds;
+pub(crate) use rounds::{Rounds, input_request};
 pub(crate) use tasks::{resolve_task, show_task};
 
 pub(crate) async fn run(asked: &Asked, method: Method) -> Result<Final, Stop> {
+    match asked.opened_link() == Some(true) && asked.params.given("requestState").is_none() {
+        true => Box::pin(wait_for_person(asked, method)).await,
+        false => attempt(asked, method).await,
+    }
+}
+
+/// A client retries as soon as the link is open, so this tries again with each change in the store.
+async fn wait_for_person(asked: &Asked, method: Method) -> Result<Final, Stop> {
+    let (mut changes, until) = (asked.gateway.changes.watch(), Instant::now() + PERSON_WAIT);
+    loop {
+        let result = attempt(asked, method).await;
+        let waits = matches!(&result, Err(Stop::Refused(refusal)) if refusal.awaits_person());
+        if !waits || timeout_at(until, changes.changed()).await.is_err() {
+            return result;
+        }
+    }
+}
+
+async fn attempt(asked: &Asked, method: Method) -> Result<Final, Stop> {
     let began = Instant::now();
     let resolved = resolve::resolve(asked, method).await?;
     let route = &resolved.route;

@@ -9,6 +9,7 @@ use perpro_wire::{Arguments, List, Method, Object, quote};
 use crate::asked::Asked;
 use crate::catalog::{Entry, Unloaded, Want, kind_of};
 use crate::endpoint::may_be_stand_in;
+use crate::people::LINK_TOOL;
 use crate::refusal::{Refusal, Stop, Told};
 use crate::route::{Route, UpstreamSession};
 
@@ -124,6 +125,7 @@ async fn by_name(asked: &Asked, list: List, shown: &str) -> Result<Resolved, Sto
         Access::ALL.into_iter().map(supposed).any(visible)
             || (!endpoint.is_direct() && may_be_stand_in(rest))
     };
+    let links = list == List::Tools && rest == LINK_TOOL && route.links_for(asked.identity());
     let session = asked.session_at(route);
     let (reader, catalogs, mut want) =
         (asked.reader(), route.catalog_session(&session), Want::Call);
@@ -131,12 +133,20 @@ async fn by_name(asked: &Asked, list: List, shown: &str) -> Result<Resolved, Sto
         let catalog = match reader.load_from(route, &catalogs, list, want).await {
             Ok(loaded) => Some(loaded.catalog),
             Err(Unloaded::Unrecorded) => return Err(Stop::Unrecorded),
-            Err(why) if plausible() => {
-                return Err(why.stop(|refusal| refusal.about(&supposed(Access::Destructive))));
+            Err(why) if plausible() || links => {
+                return Err(
+                    why.stop(asked, route, |refusal| refusal.about(&supposed(Access::Destructive)))
+                );
             }
             Err(_) => None,
         };
         let found = catalog.as_ref().and_then(|catalog| catalog.find(shown, endpoint.is_direct()));
+        if links && found.is_none() {
+            let text = r#"[{"type":"text","text":"The account is linked. List the tools again."}]"#;
+            return Err(Stop::Answered(Box::new(
+                asked.answer(Object::new().with("content", text)),
+            )));
+        }
         let refusal = match found.filter(|entry| endpoint.shows(gateway, &entry.target)) {
             None => unknown(asked, kind, shown).about(&supposed(Access::Destructive)),
             Some(entry) => {

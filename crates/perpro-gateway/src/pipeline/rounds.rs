@@ -97,7 +97,7 @@ pub(super) struct Round {
 }
 
 /// One entry of `inputRequests`, from a request of the old era.
-pub(super) fn input_request(method: &str, mut params: Object) -> Bytes {
+pub(crate) fn input_request(method: &str, mut params: Object) -> Bytes {
     params.remove("elicitationId");
     params.edit("_meta", |own| _ = own.remove(meta::PROGRESS_TOKEN));
     Object::new().with("method", quote(method)).with("params", params).into()
@@ -117,7 +117,9 @@ impl Round {
             parked: None,
             progress: None,
         };
-        if let Some(responses) = asked.params.get("inputResponses") {
+        if let Some(responses) =
+            asked.params.get("inputResponses").filter(|_| asked.opened_link().is_none())
+        {
             round.params.set("inputResponses", responses.clone());
         }
         if asked.params.given("requestState").is_none() || !method.takes_input() {

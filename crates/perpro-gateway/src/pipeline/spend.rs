@@ -31,7 +31,7 @@ impl Permit<'_> {
         let operation = operation.map(|id| Operation {
             id: id.to_string(),
             binding: Digest::of_parts([
-                asked.visit.caller.owner().as_bytes(),
+                asked.identity().owner_under(None).as_bytes(),
                 self.binding().as_bytes(),
             ])
             .to_string(),

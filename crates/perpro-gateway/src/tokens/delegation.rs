@@ -29,7 +29,7 @@ pub struct Trade {
     pub lifetime: Option<Duration>,
 }
 
-pub(super) fn from_now(lifetime: Duration) -> Timestamp {
+pub(crate) fn from_now(lifetime: Duration) -> Timestamp {
     Timestamp::now().checked_add(lifetime).unwrap_or(Timestamp::MAX)
 }
 
@@ -70,6 +70,10 @@ impl Gateway {
                 if own.actors.len() >= self.limits.actors {
                     return forbidden("it would have too many actors");
                 }
+                let ends = match &actor {
+                    Some(Actor::Verified(actor)) => actor.expires().min(caller.expires()),
+                    _ => caller.expires(),
+                };
                 let child = Identity {
                     actors: [name_of(actor, own)?]
                         .into_iter()
@@ -80,7 +84,7 @@ impl Gateway {
                     parent: Some(Arc::new(own.clone())),
                     ..own.clone()
                 };
-                (child, from_now(lifetime.unwrap_or(USUAL_LIFETIME)).min(caller.expires()))
+                (child, from_now(lifetime.unwrap_or(USUAL_LIFETIME)).min(ends))
             }
         };
         if expires <= Timestamp::now() {

@@ -125,6 +125,12 @@ impl Dispatcher<'_> {
                 .subject()
                 .is_some_and(|subject| self.minter.subjects.matches(subject.as_str()))
             && identity.groups.iter().all(|group| self.minter.groups.matches(group.as_str()))
+            && identity
+                .lineage()
+                .last()
+                .into_iter()
+                .flat_map(|root| &root.actors)
+                .all(|actor| self.minter.actors.matches(actor.as_str()))
     }
 
     /// The `wanted` tokens that it could have minted, and where the next page starts.

@@ -16,6 +16,7 @@ use perpro_policy::{Bounds, TermsError};
 use perpro_store::{Added, MOST_DESCENDANTS, Selection, Store, StoreError, Token};
 use serde_json::json;
 
+pub(crate) use delegation::from_now;
 pub use delegation::{Actor, Trade};
 pub use minters::{Dispatcher, Minter, Order};
 
@@ -120,7 +121,7 @@ pub(crate) async fn mint(
         }
         Added::TooMany => {
             return Err(TokenError::Forbidden(format!(
-                "{MOST_DESCENDANTS} live tokens descend from this one's root already"
+                "{MOST_DESCENDANTS} tokens descend from this one's root, or did within the hour"
             )));
         }
     }
@@ -145,6 +146,7 @@ pub(crate) async fn record_revocation(
         Selection::Id(id) => Asker { credential: Some(id), ..Asker::default() },
         Selection::Subject(subject) => Asker { subject: Some(subject), ..Asker::default() },
         Selection::Context(context) => Asker { context: Some(context), ..Asker::default() },
+        Selection::Creator(_) => Asker::default(),
     };
     let cutoff = cut.then(|| Record {
         kind: Kind::Token,

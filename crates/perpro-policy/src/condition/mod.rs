@@ -22,6 +22,7 @@ const LONGEST_SOURCE: usize = 4096;
 const MOST_ITERATIONS: u64 = 100_000;
 /// One iteration can itself scan a large argument, so counting them is not enough.
 const LONGEST_LOOP: Duration = Duration::from_secs(1);
+const LONGEST_CALLERS_LOOP: Duration = Duration::from_millis(10);
 
 #[expect(clippy::expect_used, reason = "the declarations are constant")]
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
@@ -71,6 +72,7 @@ pub(crate) struct Facts<'a> {
 pub struct Condition {
     expression: IdedExpr,
     needs: Needs,
+    longest_loop: Duration,
 }
 
 impl Condition {
@@ -79,7 +81,10 @@ impl Condition {
     }
 
     pub(crate) fn by(author: Author, source: &str) -> Result<Self, String> {
-        let longest = if author == Author::Operator { LONGEST_SOURCE } else { LONGEST_SOURCE / 4 };
+        let (longest, longest_loop) = match author {
+            Author::Operator => (LONGEST_SOURCE, LONGEST_LOOP),
+            Author::Caller => (LONGEST_SOURCE / 4, LONGEST_CALLERS_LOOP),
+        };
         if source.len() > longest {
             return Err(format!("it is longer than {longest} bytes"));
         }
@@ -91,7 +96,7 @@ impl Condition {
                     .unwrap_or_default()
             })?;
         let needs = prepare::prepare(&mut expression, &ENV, author)?;
-        Ok(Self { expression, needs })
+        Ok(Self { expression, needs, longest_loop })
     }
 
     pub(crate) fn reads_caller(&self) -> bool {
@@ -120,7 +125,7 @@ impl Condition {
             now: (needs.now && facts.arguments.is_some()).then(values::now),
             patterns: &needs.patterns,
         };
-        let deadline = needs.loops.then(|| Deadline::after(LONGEST_LOOP));
+        let deadline = needs.loops.then(|| Deadline::after(self.longest_loop));
         let mut context = Context::with_env(ENV.clone());
         context.set_variable_resolver(&variables);
         if let Some(deadline) = &deadline {

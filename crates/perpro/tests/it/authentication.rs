@@ -123,16 +123,44 @@ async fn every_route_has_a_known_answer_for_strangers() {
         ("/admin/revocations", None),
         ("/admin/openapi.json", Some(json!({ "openapi": "3.1.0" }))),
         ("/oauth/token", None),
+        ("/.well-known/oauth-authorization-server", Some(json!({ "issuer": gateway.origin }))),
+        ("/console/connect/{name}/client.json", Some(json!({ "client_name": "perpro" }))),
     ];
+    // With the statuses of a GET and a POST. A 303 leads to signing in.
+    let for_people = [
+        ("/oauth/register", 405, 400),
+        ("/oauth/revoke", 405, 400),
+        ("/oauth/authorize", 400, 400),
+        ("/oauth/callback", 400, 405),
+        ("/console", 303, 303),
+        ("/console/style.css", 200, 405),
+        ("/console/sign-in", 403, 405),
+        ("/console/enter", 400, 400),
+        ("/console/connect/{name}", 303, 303),
+        ("/console/connect/{name}/callback", 303, 405),
+    ];
+    for (route, get, post) in for_people {
+        for (verb, status) in [("GET", get), ("POST", post), ("PUT", 405)] {
+            let head =
+                format!("{verb} {} HTTP/1.1\r\nHost: localhost\r\n", route.replace("{name}", "up"));
+            let response = raw(&gateway.origin, &head, CALL).await;
+            assert!(
+                response.starts_with(&format!("HTTP/1.1 {status}"))
+                    && !response.contains("set-cookie"),
+                "{verb} {route}: {response}"
+            );
+        }
+    }
     assert_eq!(
         perpro_server::ROUTES.iter().map(|route| route.0).collect::<BTreeSet<_>>(),
-        tested.iter().map(|route| route.0).collect(),
+        tested.iter().map(|route| route.0).chain(for_people.map(|route| route.0)).collect(),
         "each route needs a line here that says what a stranger gets"
     );
 
     for (route, public) in tested {
         // Whether a name exists must not show.
-        for path in ["up", "up/", "absent"].map(|name| route.replace("{name}", name)) {
+        let slash = if route.ends_with('}') { "up/" } else { "up" };
+        for path in ["up", slash, "absent"].map(|name| route.replace("{name}", name)) {
             for verb in ["GET", "POST", "DELETE", "PUT", "OPTIONS"] {
                 let head = format!("{verb} {path} HTTP/1.1\r\nHost: localhost\r\n");
                 let body = if route == "/oauth/token" {

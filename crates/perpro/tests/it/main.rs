@@ -4,6 +4,7 @@
 
 mod authentication;
 mod bridging;
+mod browser;
 mod catalog;
 mod chain_cache;
 mod chain_config;
@@ -11,6 +12,8 @@ mod chains;
 mod commands;
 mod config;
 mod conformance;
+mod connections;
+mod console;
 mod credentials;
 mod delegation;
 mod deployment;
@@ -27,6 +30,7 @@ mod pinning;
 mod revocation;
 mod rules;
 mod sdks;
+mod sign_in;
 mod stdio;
 mod subscriptions;
 mod support;

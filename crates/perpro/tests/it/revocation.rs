@@ -18,7 +18,10 @@ async fn revoking_by_id_subject_or_context_reaches_descendants_streams_and_proce
         gateway.json(&["token", "create", "--subject", "a"]).await.remove(0),
     );
     let stolen = issuer.token("d");
-    let named = format!("sha256:{}", perpro_core::Digest::of(stolen.as_bytes()).short(24));
+    let named = format!(
+        "sha256:{}",
+        perpro_core::Digest::of(stolen.rsplit_once('.').unwrap().0.as_bytes()).short(24)
+    );
     let cases = [
         (minted["token"].as_str().unwrap().to_owned(), vec![minted["id"].as_str().unwrap()]),
         (issuer.token("b"), vec!["--subject", "corp:b"]),
@@ -93,4 +96,25 @@ async fn a_revoked_subjects_earlier_tokens_stay_out_and_their_upstream_session_e
         gateway.kill().await;
         gateway = gateway.start().await;
     }
+}
+
+#[tokio::test]
+async fn a_revocation_ends_a_call_under_way_and_a_jobs_process_ends_with_its_token() {
+    let (gateway, _) =
+        Gateway::for_alice(&(stdio("up", "node tests/peers/unruly.mjs") + "timeout = '1h'")).await;
+    let agent = gateway.client(&gateway.trade(&gateway.mint("alice", &[]).await, &[]).await);
+    let revoke = async {
+        until("it runs", async || gateway.path("hanging").exists()).await;
+        gateway.json(&["token", "revoke", "--created-by", "local:alice"]).await
+    };
+    assert_contains(
+        &tokio::join!(agent.call("up__hang", json!({})), revoke).0.to_string(),
+        "revoked",
+    );
+
+    let process =
+        pid(&gateway
+            .client(&gateway.mint("alice", &["--context", "job", "--expires", "15s"]).await))
+        .await;
+    until("its process is gone", async || !is_alive(&process)).await;
 }

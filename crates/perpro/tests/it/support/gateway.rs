@@ -277,6 +277,26 @@ impl Gateway {
         );
     }
 
+    /// On the same port.
+    pub(crate) async fn restart(&mut self) {
+        self.stop().await;
+        *self = self
+            .setup
+            .clone()
+            .env("PERPRO_LISTEN", self.origin.trim_start_matches("http://"))
+            .start()
+            .await;
+    }
+
+    pub(crate) async fn console_link(&self, subject: &str, options: &[&str]) -> String {
+        let setup =
+            self.setup.clone().env("PERPRO_LISTEN", self.origin.trim_start_matches("http://"));
+        setup.json(&[&["console-link", "--subject", subject], options].concat()).await[0]["url"]
+            .as_str()
+            .unwrap()
+            .into()
+    }
+
     pub(crate) async fn kill(&mut self) {
         self.child.kill().await.unwrap();
     }

@@ -124,6 +124,28 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) async fn start(answer: impl Fn(&Seen) -> Answer + Send + Sync + 'static) -> Self {
+        Self::start_with(None, answer).await
+    }
+
+    pub(crate) async fn start_tls(
+        identity: &rcgen::CertifiedKey<rcgen::KeyPair>,
+        answer: impl Fn(&Seen) -> Answer + Send + Sync + 'static,
+    ) -> Self {
+        let key = identity.signing_key.serialize_der().try_into().unwrap();
+        let config = rustls::ServerConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        )
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![identity.cert.der().clone()], key);
+        Self::start_with(Some(Arc::new(config.unwrap()).into()), answer).await
+    }
+
+    async fn start_with(
+        tls: Option<tokio_rustls::TlsAcceptor>,
+        answer: impl Fn(&Seen) -> Answer + Send + Sync + 'static,
+    ) -> Self {
         let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let origin = format!("http://{}", socket.local_addr().unwrap());
         let (seen, answer) = (Arc::new(Mutex::new(Vec::new())), Arc::new(answer));
@@ -155,7 +177,14 @@ impl Server {
             while let Ok((stream, _)) = socket.accept().await {
                 stream.set_nodelay(true).unwrap();
                 let http = hyper::server::conn::http1::Builder::new();
-                connections.spawn(http.serve_connection(TokioIo::new(stream), service.clone()));
+                match &tls {
+                    Some(tls) => connections.spawn(http.serve_connection(
+                        TokioIo::new(tls.accept(stream).await.unwrap()),
+                        service.clone(),
+                    )),
+                    None => connections
+                        .spawn(http.serve_connection(TokioIo::new(stream), service.clone())),
+                };
             }
         });
         Self { origin, seen, task }

@@ -4,6 +4,7 @@ mod http;
 mod issuer;
 mod mock;
 pub(crate) mod peers;
+mod person;
 mod sts;
 
 use std::time::Duration;
@@ -15,6 +16,7 @@ pub(crate) use self::gateway::{Gateway, Setup};
 pub(crate) use self::http::{Answer, Seen, Server};
 pub(crate) use self::issuer::{AUDIENCE, Issuer, decode, now};
 pub(crate) use self::mock::{Mock, tool};
+pub(crate) use self::person::{Login, Page, Person};
 pub(crate) use self::sts::{Sts, holder};
 
 /// Only ends a test that would hang: no test passes by being quick.

@@ -63,6 +63,12 @@ pub(crate) async fn job(line: &str, job: Value) -> Value {
     serde_json::from_str(&run(line, job).await).unwrap()
 }
 
+pub(crate) async fn post(url: &str, body: Value) -> Value {
+    let mut reply =
+        super::Client::new(url.into(), "").send(http::Method::POST, body.to_string()).await;
+    reply.next().await.unwrap()
+}
+
 /// An HTTP server, which ends when this is dropped.
 pub(crate) struct Peer {
     pub(crate) url: String,
