@@ -51,7 +51,7 @@ async function visit({ url, person, fill = {}, press }) {
     for (const [name, value] of Object.entries({ login: person, password: "any", ...fill })) {
       for (const field of await page.locator(`input[name=${name}]`).all()) await field.fill(value);
     }
-    const name = new RegExp(press ?? "^(Sign.in|Continue.*|Allow|Agree|Link)$");
+    const name = new RegExp(press ?? "^(Sign.in|Continue.*|Allow|Agree|Link|Approve once)$");
     const button = page.getByRole("button", { name }).first();
     if ((await button.count()) === 0) break;
     await Promise.all([page.waitForEvent("load"), button.press("Enter")]);

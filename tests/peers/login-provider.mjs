@@ -67,7 +67,7 @@ server.on("request", async (request, response) => {
   const { pathname, searchParams } = new URL(request.url, issuer);
   control.sentResource ||= searchParams.has("resource");
   if (pathname === "/control") response.end(JSON.stringify(Object.assign(control, await json(request))));
-  else if (control.down.includes(pathname)) response.writeHead(503).end();
+  else if (control.down.includes(pathname)) response.writeHead(control.status ?? 503).end();
   else await handle(request, response);
 });
 announce(issuer);

@@ -4,6 +4,7 @@ mod caller;
 mod catalog;
 mod contender;
 mod disk;
+mod evidence;
 mod gateway;
 mod hold;
 mod http;
@@ -55,6 +56,9 @@ struct Options {
     /// Set up one workload (default: read), print the gateway's pid and a wrk command, and wait
     #[arg(long)]
     hold: bool,
+    /// Instead, time the evidence commands on this many records, of about 650 bytes each
+    #[arg(long, value_name = "RECORDS", conflicts_with_all = ["only", "hold"])]
+    evidence: Option<u64>,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -89,6 +93,9 @@ async fn run(options: &Options) -> Result<()> {
         seconds: options.seconds,
         runs: options.runs,
     };
+    if let Some(records) = options.evidence {
+        return in_scratch(async |dir| evidence::measure(&bench.perpro, records, dir).await).await;
+    }
     if options.hold {
         let workload = options.only.first().unwrap_or(&Name::Read).workload();
         return in_scratch(async |dir| hold::hold(&bench, &workload, dir).await).await;

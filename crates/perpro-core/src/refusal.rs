@@ -6,9 +6,11 @@ use serde::Serialize;
 pub enum RefusalCode {
     Denied,
     InvalidArguments,
+    ApprovalRequired,
     ConnectionRequired,
     CredentialUnavailable,
     BudgetExhausted,
+    RateLimited,
     OperationConflict,
     OperationRepeated,
     /// The call did not run.

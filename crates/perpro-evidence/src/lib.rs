@@ -4,18 +4,25 @@ mod chain;
 mod checkpoints;
 mod digests;
 mod files;
+mod filter;
 mod flood;
+mod index;
 mod log;
 mod record;
 mod recovery;
 mod search;
+mod story;
+mod summary;
 mod verify;
 mod writer;
 
 pub use digests::{Digests, Keyed};
+pub use filter::{Facet, Filter, moment};
 pub use log::{Durability, Log, Unrecorded, Written};
-pub use record::{Asker, Effect, Kind, Outcome, Record, Verdict};
-pub use search::{Filter, search};
+pub use record::{Asker, Kind, Outcome, Record, Verdict, Write};
+pub use search::{Archive, Day, Order};
+pub use story::Story;
+pub use summary::Summary;
 pub use verify::{Finding, Report, verify};
 
 #[derive(Debug, thiserror::Error)]

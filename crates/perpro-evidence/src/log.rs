@@ -43,6 +43,7 @@ pub(crate) struct Entry {
 pub(crate) struct Queue {
     pub(crate) entries: Vec<Entry>,
     pub(crate) closed: bool,
+    pushed: u64,
 }
 
 #[derive(Default)]
@@ -119,6 +120,11 @@ impl Log {
         }
     }
 
+    /// How many records came since this was last called.
+    pub fn written_since_asked(&self) -> u64 {
+        std::mem::take(&mut self.inbox.queue.lock().pushed)
+    }
+
     /// Writes what is queued and signs the stream as complete.
     pub async fn close(&self) {
         self.stop();
@@ -139,6 +145,7 @@ impl Log {
             return;
         }
         queue.entries.push(entry);
+        queue.pushed += 1;
         let first = queue.entries.len() == 1;
         drop(queue);
         if first {

@@ -15,6 +15,7 @@ pub enum Kind {
     Definition,
     Token,
     Account,
+    Approval,
     Start,
     Recovery,
 }
@@ -24,6 +25,8 @@ pub enum Kind {
 pub enum Verdict {
     Allow,
     Deny,
+    /// Held until a person decides.
+    Approve,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -38,10 +41,10 @@ pub enum Outcome {
     Unknown,
 }
 
-/// What is known of a write's effect.
+/// What is known of whether a write happened.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Effect {
+pub enum Write {
     None,
     Committed,
     Unknown,
@@ -105,7 +108,11 @@ record! {
     source: &'a str,
     /// What the client said of itself.
     declared: &'a str,
-    objective: &'a str, operation: uuid::Uuid, method: &'a str,
+    /// The id of the client's own trace.
+    trace: &'a str,
+    objective: &'a str,
+    operation: uuid::Uuid,
+    method: &'a str,
     upstream: &'a str,
     tool: &'a str,
     prompt: &'a str,
@@ -117,26 +124,33 @@ record! {
     detail: &'a str,
     rule: &'a str,
     policy: Digest,
+    approval: &'a str,
+    approver: &'a str,
+    approver_name: &'a str,
     posture: Posture,
     audience: &'a str,
-/// The audience of each hop of an exchange chain.
-hops: &'a [String],
-/// The one that failed, from 1, and its provider's error code.
-hop: u32, error: &'a str,
+    /// The audience of each hop of an exchange chain.
+    hops: &'a [String],
+    /// The one that failed, from 1, and its provider's error code.
+    hop: u32,
+    error: &'a str,
     arguments: Keyed,
     fields: &'a RawValue,
     values: &'a [Keyed],
     more_values: bool,
     outcome: Outcome,
-    effect: Effect,
+    write: Write,
+    /// The fields of a write's result that the operator chose.
+    effect: &'a RawValue,
     micros: u64,
     /// Of a catalog or a definition.
     digest: Digest,
     before: Digest,
     /// The operating-system account that ran a command, or the caller of the admin API.
-operator: &'a str,
-/// Of a token, apart from whom it speaks for.
-created_by: &'a str, parent: &'a str,
+    operator: &'a str,
+    /// Of a token, apart from whom it speaks for.
+    created_by: &'a str,
+    parent: &'a str,
 }
 
 impl Record<'_> {

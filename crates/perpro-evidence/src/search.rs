@@ -1,133 +1,178 @@
 //! Reads all streams as one, in order of time.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::io;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use jiff::Timestamp;
-use perpro_core::SEPARATOR;
-use serde::Deserialize;
+use jiff::civil::Date;
+use jiff::{Timestamp, tz::TimeZone};
+use parking_lot::Mutex;
+use serde::Serialize;
 
-use crate::Keyed;
-use crate::files::{self, Lines};
+use crate::filter::Fields;
+use crate::index::{Index, day_of, sum};
+use crate::{Filter, files};
 
-/// Every field that is set must match.
-#[derive(Debug, Default)]
-pub struct Filter {
-    pub call: Option<String>,
-    pub kind: Option<String>,
-    pub subject: Option<String>,
-    pub actor: Option<String>,
-    pub workspace: Option<String>,
-    pub context: Option<String>,
-    pub mandate: Option<String>,
-    pub upstream: Option<String>,
-    /// With or without `upstream__`.
-    pub tool: Option<String>,
-    pub verdict: Option<String>,
-    pub cause: Option<String>,
-    /// A record that could not hold all of its values matches any.
-    pub value: Option<Keyed>,
-    pub since: Option<Timestamp>,
-    pub until: Option<Timestamp>,
+/// The evidence in one state folder, for reading.
+#[derive(Clone)]
+pub struct Archive {
+    state_dir: PathBuf,
+    /// Held while an index is brought up to date, so that many readers take the memory of one.
+    indexing: Arc<Mutex<()>>,
 }
 
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Fields<'a> {
-    time: Timestamp,
-    call: Option<Text<'a>>,
-    kind: Option<Text<'a>>,
-    subject: Option<Text<'a>>,
-    actors: Vec<Text<'a>>,
-    workspace: Option<Text<'a>>,
-    context: Option<Text<'a>>,
-    mandate: Option<Text<'a>>,
-    upstream: Option<Text<'a>>,
-    tool: Option<Text<'a>>,
-    verdict: Option<Text<'a>>,
-    cause: Option<Text<'a>>,
-    values: Vec<Text<'a>>,
-    more_values: bool,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    OldestFirst,
+    NewestFirst,
 }
 
-impl Filter {
-    fn admits(&self, record: &Fields<'_>) -> bool {
-        let exact = [
-            (&self.call, &record.call),
-            (&self.kind, &record.kind),
-            (&self.subject, &record.subject),
-            (&self.workspace, &record.workspace),
-            (&self.context, &record.context),
-            (&self.mandate, &record.mandate),
-            (&self.upstream, &record.upstream),
-            (&self.verdict, &record.verdict),
-            (&self.cause, &record.cause),
-        ];
-        let among = |wanted: &str, found: &[Text<'_>]| found.iter().any(|text| text.0 == wanted);
-        let is_tool = |wanted: &String| {
-            let bare =
-                |full: &'_ str| full.split_once(SEPARATOR).is_some_and(|(_, bare)| bare == wanted);
-            record.tool.as_ref().is_some_and(|tool| tool.0 == *wanted || bare(&tool.0))
-        };
-        exact.iter().all(|(wanted, found)| {
-            wanted.as_ref().is_none_or(|wanted| among(wanted, found.as_slice()))
-        }) && self.tool.as_ref().is_none_or(is_tool)
-            && self.actor.as_ref().is_none_or(|actor| among(actor, &record.actors))
-            && self.value.is_none_or(|value| {
-                record.more_values || among(value.hex().as_str(), &record.values)
+#[derive(Serialize)]
+pub struct Day {
+    /// In UTC.
+    pub day: Date,
+    pub calls: u64,
+    pub refusals: u64,
+}
+
+/// The lines of one file that may match.
+struct Cursor {
+    reader: BufReader<File>,
+    position: i64,
+    /// The next is last.
+    offsets: Vec<u32>,
+    line: Vec<u8>,
+}
+
+impl Cursor {
+    /// Moves to the next record that passes, and gives its time.
+    fn advance(&mut self, filter: &Filter) -> io::Result<Option<Timestamp>> {
+        while let Some(offset) = self.offsets.pop().map(i64::from) {
+            self.reader.seek_relative(offset - self.position)?;
+            self.line.clear();
+            self.position = offset + self.reader.read_until(b'\n', &mut self.line)? as i64;
+            if let Some(record) = Fields::read(&self.line).filter(|record| filter.admits(record)) {
+                return Ok(Some(record.time));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Archive {
+    pub fn new(state_dir: &Path) -> Self {
+        Self { state_dir: state_dir.to_owned(), indexing: Arc::default() }
+    }
+
+    fn files(&self) -> io::Result<Vec<PathBuf>> {
+        let streams = files::streams(&files::root(&self.state_dir))?;
+        Ok(streams.iter().map(|dir| files::segments(dir)).collect::<io::Result<Vec<_>>>()?.concat())
+    }
+
+    fn open(&self, path: &Path) -> io::Result<(File, Index)> {
+        let name = path.strip_prefix(files::root(&self.state_dir)).map_err(io::Error::other)?;
+        let (mut log, _turn) = (File::open(path)?, self.indexing.lock());
+        let index =
+            Index::open(&self.state_dir.join("index").join(name).with_extension("index"), &log)?;
+        log.rewind()?;
+        Ok((log, index))
+    }
+
+    /// Brings the index up to date, so that no search has to.
+    pub fn index(&self) -> io::Result<()> {
+        self.files()?.iter().try_for_each(|path| self.open(path).map(drop))
+    }
+
+    /// Calls `found` with each matching line.
+    pub fn search(
+        &self,
+        filter: &Filter,
+        order: Order,
+        mut found: impl FnMut(&str) -> ControlFlow<()>,
+    ) -> io::Result<()> {
+        let sign = if order == Order::OldestFirst { 1 } else { -1 };
+        let key =
+            |time: Timestamp, place: usize| (sign * time.as_microsecond(), sign * place as i64);
+        // There may be thousands of files, so each is held open only from its turn on.
+        let (paths, mut queue) = (self.files()?, BTreeMap::new());
+        for (place, path) in paths.iter().enumerate() {
+            let (_, index) = self.open(path)?;
+            if let Some((first, last)) = index.span.filter(|span| filter.overlaps(*span))
+                && (filter.clauses.is_empty() || !index.candidates(&filter.clauses)?.is_empty())
+            {
+                queue.insert(key(first, place).min(key(last, place)), (place, path, None));
+            }
+        }
+        while let Some((_, (place, path, cursor))) = queue.pop_first() {
+            let mut cursor: Box<Cursor> = match cursor {
+                Some(cursor) => cursor,
+                None => self.cursor(path, filter, order)?,
+            };
+            if !cursor.line.is_empty()
+                && found(String::from_utf8_lossy(&cursor.line).trim_end()).is_break()
+            {
+                break;
+            }
+            if let Some(time) = cursor.advance(filter)? {
+                queue.insert(key(time, place), (place, path, Some(cursor)));
+            }
+        }
+        Ok(())
+    }
+
+    fn cursor(&self, path: &Path, filter: &Filter, order: Order) -> io::Result<Box<Cursor>> {
+        let (log, index) = self.open(path)?;
+        let mut offsets = index.candidates(&filter.clauses)?;
+        if order == Order::OldestFirst {
+            offsets.reverse();
+        }
+        Ok(Box::new(Cursor {
+            reader: BufReader::with_capacity(2048, log),
+            position: 0,
+            offsets,
+            line: Vec::new(),
+        }))
+    }
+
+    /// Counts for each of the last `days`, oldest first.
+    pub fn days(
+        &self,
+        days: usize,
+        workspace: Option<&str>,
+        subject: Option<&str>,
+    ) -> io::Result<Vec<Day>> {
+        let today = day_of(Timestamp::now());
+        let mut totals: BTreeMap<_, _> =
+            (0..days as i64).map(|back| (today - back, [0; 2])).collect();
+        let wanted = |name: &str, only: Option<&str>| only.is_none_or(|only| only == name);
+        for path in self.files()? {
+            let (_, index) = self.open(&path)?;
+            if index.span.is_none_or(|(_, last)| day_of(last) <= today - days as i64) {
+                continue;
+            }
+            for (day, workspaces) in index.tallies()? {
+                let Some(total) = totals.get_mut(&day) else { continue };
+                let subjects = workspaces
+                    .iter()
+                    .filter(|(name, _)| wanted(name, workspace))
+                    .flat_map(|(_, subjects)| subjects);
+                subjects
+                    .filter(|(name, _)| wanted(name, subject))
+                    .for_each(|(_, counts)| sum(total, *counts));
+            }
+        }
+        let day = |(number, [calls, refusals]): (i64, [u64; 2])| {
+            Some(Day {
+                day: TimeZone::UTC
+                    .to_datetime(Timestamp::from_second(number * 86_400).ok()?)
+                    .date(),
+                calls,
+                refusals,
             })
-            && self.since.is_none_or(|since| record.time >= since)
-            && self.until.is_none_or(|until| record.time <= until)
-    }
-}
-
-/// Moves to the next whole record that passes, and gives its time. Damage is `verify`'s to report.
-fn next(lines: &mut Lines, filter: &Filter) -> io::Result<Option<Timestamp>> {
-    while lines.advance()? {
-        let record = serde_json::from_slice::<Fields<'_>>(&lines.text).ok();
-        if let Some(record) =
-            record.filter(|record| lines.text.ends_with(b"\n") && filter.admits(record))
-        {
-            return Ok(Some(record.time));
-        }
-    }
-    Ok(None)
-}
-
-/// Each command that changes something has a stream, so they are opened only as their turn comes.
-enum Cursor {
-    Unopened(Vec<PathBuf>),
-    Open(Box<Lines>),
-}
-
-/// Calls `found` with each matching line, line feed included, oldest first.
-pub fn search(
-    state_dir: &Path,
-    filter: &Filter,
-    mut found: impl FnMut(&[u8]) -> ControlFlow<()>,
-) -> io::Result<()> {
-    let mut queue = BTreeMap::new();
-    for (place, dir) in files::streams(&files::root(state_dir))?.iter().enumerate() {
-        let segments = files::segments(dir)?;
-        if let Some(start) = next(&mut Lines::new(segments.clone()), &Filter::default())? {
-            queue.insert((start, place), Cursor::Unopened(segments));
-        }
-    }
-    while let Some(((_, place), cursor)) = queue.pop_first() {
-        let mut lines = match cursor {
-            Cursor::Unopened(segments) => Box::new(Lines::new(segments)),
-            Cursor::Open(lines) if found(&lines.text).is_break() => break,
-            Cursor::Open(lines) => lines,
         };
-        if let Some(time) = next(&mut lines, filter)? {
-            queue.insert((time, place), Cursor::Open(lines));
-        }
+        Ok(totals.into_iter().filter_map(day).collect())
     }
-    Ok(())
 }

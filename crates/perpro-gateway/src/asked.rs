@@ -27,7 +27,7 @@ pub struct Visit {
     pub session: Option<Arc<Session>>,
     /// Whether the client takes an event stream.
     pub streams: bool,
-    /// Only `Idempotency-Key` is read, and the `Mcp-*` ones to be compared with the body.
+    /// Only `Idempotency-Key` and trace context are read, and `Mcp-*` to be compared with the body.
     pub headers: HeaderMap,
 }
 

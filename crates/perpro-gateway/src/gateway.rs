@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use perpro_broker::{Broker, Signer};
-use perpro_core::Limits;
-use perpro_evidence::{Asker, Digests, Durability, EvidenceError, Kind, Log, Record, Verdict};
+use perpro_core::{Limits, Qualified};
+use perpro_evidence::{
+    Archive, Asker, Digests, Durability, EvidenceError, Kind, Log, Record, Verdict,
+};
 use perpro_http::Client;
 use perpro_identity::{Caller, Rejection, Verifier};
 use perpro_policy::{Patterns, Policy};
@@ -28,6 +30,7 @@ use crate::tokens::Minter;
 use crate::vault::Vault;
 
 const TIDY_EVERY: Duration = Duration::from_millis(500);
+const INDEX_EVERY: Duration = Duration::from_secs(30);
 const PURGE_EVERY: Duration = Duration::from_secs(60);
 /// How long cancelled requests get to record their outcomes.
 const LAST_RECORDS: Duration = Duration::from_secs(2);
@@ -48,6 +51,9 @@ pub struct Gateway {
     pub(crate) verifier: Verifier,
     pub(crate) routes: Vec<Arc<Route>>,
     pub(crate) views: Vec<(String, Patterns)>,
+    pub(crate) approvals: crate::approvals::Settings,
+    pub(crate) auditors: Vec<Qualified>,
+    pub(crate) archive: Archive,
     pub(crate) minters: Vec<Minter>,
     pub(crate) logins: Vec<Login>,
     pub(crate) clients: Clients,
@@ -82,6 +88,7 @@ impl Gateway {
             mut issuers,
             upstreams,
             views,
+            approvals,
             minters,
             job_tokens,
             deployments,
@@ -142,6 +149,9 @@ impl Gateway {
             )
             .with_deployments(deployments),
             ledger: Ledger::start(store.clone()),
+            approvals,
+            auditors: outline.auditors,
+            archive: Archive::new(&outline.state_dir),
             minters,
             job_tokens,
             operations_kept,
@@ -167,6 +177,7 @@ impl Gateway {
         tokio::spawn(every(PURGE_EVERY, Arc::downgrade(&gateway), async |gateway| {
             drop(gateway.store.purge().await)
         }));
+        tokio::spawn(every(INDEX_EVERY, Arc::downgrade(&gateway), Self::index_if_quiet));
         tokio::spawn(every(TIDY_EVERY, Arc::downgrade(&gateway), async |gateway| gateway.tidy()));
         Ok(gateway)
     }
@@ -194,6 +205,10 @@ impl Gateway {
 
     pub fn authorization_servers(&self) -> &[String] {
         &self.authorization_servers
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
     }
 
     pub fn verifier(&self) -> &Verifier {

@@ -1,8 +1,10 @@
 //! The configuration and the call pipeline of perpro.
 //!
-//! Each request goes `verify → parse → resolve → authorize → broker → commit → dispatch → settle`.
+//! Each request goes `verify → parse → resolve → authorize → approve → broker → commit →
+//! dispatch → settle`.
 //! Every step returns a value that only it can build and that the next one demands.
 
+pub mod approvals;
 mod asked;
 mod catalog;
 mod changes;

@@ -95,6 +95,8 @@ impl Asked {
             return Err(Refusal::invalid("There are too many subscriptions").into());
         }
         let mut committed = authorize(self, &resolved)?
+            .approve(crate::pipeline::Stage::First(None))
+            .await?
             .broker(resolved.route.deadline())
             .await?
             .commit(Id::generate(), 1, None)
@@ -126,7 +128,7 @@ impl Asked {
                 ));
             }
         };
-        receipt.settle(Outcome::Completed, None);
+        receipt.complete(None);
         drop(committed);
         interests.remove(shown);
         interests.0.lock().push(Arc::new(Interest {

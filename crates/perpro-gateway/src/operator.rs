@@ -1,9 +1,10 @@
 //! What an operator changes from the command line. Each change is recorded.
 
+use crate::approvals::{Approver, Decision, Held, decide};
 use futures_util::future::try_join_all;
 use perpro_core::{Identity, LOCAL, SEPARATOR, Secret};
 use perpro_evidence::{Asker, Durability, Kind, Log, Record};
-use perpro_store::{Definition, DefinitionState, Selection, Store, Token};
+use perpro_store::{Approval, Definition, DefinitionState, Selection, Store, Token};
 
 use crate::changes::POLL_EVERY;
 use crate::config::{Keyring, Outline};
@@ -40,7 +41,7 @@ impl Operator {
         .await
     }
 
-    /// Also says whether issuers' tokens were shut out. It revokes before it opens the evidence:
+    /// Also says whether more than minted tokens was shut out. It revokes before it opens the evidence:
     /// a failure there must not keep a token alive.
     pub async fn revoke(
         outline: &Outline,
@@ -50,7 +51,9 @@ impl Operator {
     ) -> Result<(Vec<Token>, bool), TokenError> {
         let cut = match selection {
             Selection::Id(id) => perpro_identity::names_issuers_token(id),
-            Selection::Subject(subject) => subject.issuer() != LOCAL,
+            Selection::Subject(subject) => {
+                subject.issuer() != LOCAL || store.knows(subject.as_str()).await?
+            }
             Selection::Context(_) => outline.issuers_give_contexts,
             Selection::Creator(_) => false,
         };
@@ -89,6 +92,30 @@ impl Operator {
         )
         .await?;
         Ok(Secret::new(format!("{}/console/enter?code={}", keys.public_url, code.expose())))
+    }
+
+    /// `None` unless it is pending.
+    pub async fn decide(
+        &self,
+        outline: &Outline,
+        approval: &Approval,
+        decision: &Decision,
+    ) -> Result<Option<Approval>, TokenError> {
+        decide(
+            &self.store,
+            &self.log,
+            outline.approvals_kept,
+            approval,
+            Approver::Operator(&self.account),
+            decision,
+        )
+        .await
+    }
+
+    /// What an approval holds.
+    pub async fn held(keys: &Keyring, store: &Store, id: &str) -> Result<Option<Held>, TokenError> {
+        let vault = Vault::open(store, &keys.outline.state_dir, &keys.master_keys)?;
+        Ok(vault.get::<Held>(id).await?.map(|found| found.value))
     }
 
     /// Waits until the gateways that are running have looked at the store again.

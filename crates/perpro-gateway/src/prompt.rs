@@ -61,6 +61,7 @@ impl Asked {
             && self.method.is_some_and(Method::takes_input);
         let message = match code {
             RefusalCode::ConnectionRequired => "Link your account to use this server.",
+            RefusalCode::ApprovalRequired => "This call waits for a person's approval.",
             _ => return None,
         };
         let link = Object::new()

@@ -41,6 +41,7 @@ pub(crate) struct Refusal {
     hop: Option<u32>,
     error: Option<String>,
     rule: Option<String>,
+    approval: Option<String>,
     /// For one that has no target.
     upstream: Option<String>,
     target: Option<Target>,
@@ -133,6 +134,7 @@ impl Refusal {
             hop: None,
             error: None,
             rule: None,
+            approval: None,
             upstream: None,
             target: None,
             arguments: None,
@@ -168,13 +170,14 @@ impl Refusal {
         Self::new(Told::Error(status, error), rejection.cause.as_str())
     }
 
-    /// The rule that allows, or else the refusal.
+    /// The rule that allows and those that hold, or else the refusal.
     pub(crate) fn by_rules(
         verdict: Verdict<'_>,
         told: impl FnOnce() -> Told,
-    ) -> Result<&Rule, Box<Self>> {
+    ) -> Result<(&Rule, Vec<&Rule>), Box<Self>> {
         let (cause, rule, detail) = match verdict {
-            Verdict::Allow(rule) => return Ok(rule),
+            Verdict::Allow(rule) => return Ok((rule, Vec::new())),
+            Verdict::Approve(rule, holds) => return Ok((rule, holds)),
             Verdict::Deny(rule) => ("denied_by_rule", Some(rule), None),
             Verdict::Error(rule, error) => {
                 ("condition_error", Some(rule), Some(error.kind.to_owned()))
@@ -196,6 +199,11 @@ impl Refusal {
 
     pub(crate) fn about(mut self: Box<Self>, target: &Target) -> Box<Self> {
         self.target = Some(target.clone());
+        self
+    }
+
+    pub(crate) fn awaiting(mut self: Box<Self>, approval: &str, rule: Option<&str>) -> Box<Self> {
+        (self.approval, self.rule) = (Some(approval.to_owned()), rule.map(String::from));
         self
     }
 
@@ -246,11 +254,25 @@ impl Asked {
     }
 
     pub(crate) async fn record_refusal(&self, refusal: &Refusal) -> Result<Id, Unrecorded> {
-        let Refusal { told, cause, detail, hop, error, rule, upstream, target, arguments } =
-            refusal;
+        let Refusal {
+            told,
+            cause,
+            detail,
+            hop,
+            error,
+            rule,
+            approval,
+            upstream,
+            target,
+            arguments,
+        } = refusal;
         tracing::debug!(subject = ?self.identity().principal.name(), cause, "refused a request");
         let record = Record {
-            verdict: Some(perpro_evidence::Verdict::Deny),
+            verdict: Some(match told.code() {
+                Some(RefusalCode::ApprovalRequired) => perpro_evidence::Verdict::Approve,
+                _ => perpro_evidence::Verdict::Deny,
+            }),
+            approval: approval.as_deref(),
             code: told.code(),
             cause: Some(cause),
             detail: detail.as_deref().map(|detail| clip(detail, RECORDED)),

@@ -37,6 +37,7 @@ pub(crate) struct Route {
     pub(crate) sources: Sources,
     pub(crate) linking: Option<Linking>,
     pub(crate) record: Vec<String>,
+    pub(crate) effect: Vec<String>,
     pub(crate) skip_schema: Patterns,
     /// The digests of the definitions that an operator accepted. It only grows.
     pub(crate) accepted: ArcSwap<HashSet<Digest>>,
@@ -58,6 +59,7 @@ impl Route {
             sources,
             linking,
             record,
+            effect,
             skip_schema,
             own_catalogs,
         } = config;
@@ -70,6 +72,7 @@ impl Route {
             sources,
             linking,
             record,
+            effect,
             skip_schema,
             accepted: ArcSwap::default(),
             broker,

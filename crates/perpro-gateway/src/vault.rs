@@ -172,6 +172,17 @@ impl Vault {
         value: &T,
         expires: Timestamp,
     ) -> Result<()> {
+        self.store.put_record(&self.seal(id, person, value, expires)?).await
+    }
+
+    /// A record that is yet to be stored.
+    pub(crate) fn seal<T: Stored>(
+        &self,
+        id: String,
+        person: Option<&Person>,
+        value: &T,
+        expires: Timestamp,
+    ) -> Result<Sealed> {
         let (subject, workspace) = person
             .map(|person| (person.subject.to_string(), person.workspace.to_string()))
             .unwrap_or_default();
@@ -185,7 +196,7 @@ impl Vault {
             version: 0,
             expires,
         };
-        self.store.put_record(&self.write(value, row)?).await
+        self.write(value, row)
     }
 
     /// False if it has changed or gone since it was read.

@@ -70,12 +70,16 @@ impl<'a> Provider<'a> {
 
     /// Providers differ in where they put groups. The userinfo endpoint's claims go over the ID
     /// token's, and over both go those of an access token that is meant for the gateway.
+    /// Also says whether the userinfo endpoint answered.
     pub async fn identify(
         &self,
         mut claims: IdClaims,
         access_token: &Secret,
-    ) -> Result<Identity, Rejection> {
-        if let Some(more) = self.user_info(access_token).await? {
+        needs_user_info: bool,
+    ) -> Result<(Identity, bool), Rejection> {
+        let told = self.user_info(access_token, needs_user_info).await?;
+        let informed = told.is_some();
+        if let Some(more) = told {
             if more.get("sub") != claims.get("sub") {
                 return Err(
                     Cause::Claim.because("`sub`: the userinfo endpoint names somebody else")
@@ -88,7 +92,7 @@ impl<'a> Provider<'a> {
         let claims = Claims::parse(Value::Object(claims).to_string()).ok_or(Cause::Malformed)?;
         let identity = claims.identify(&self.issuer.settings, 0)?;
         match self.verifier.has_workspace(&identity.workspace) {
-            true => Ok(identity),
+            true => Ok((identity, informed)),
             false => {
                 Err(Cause::Workspace
                     .because(format_args!("`{}` is not declared", identity.workspace)))
@@ -98,7 +102,11 @@ impl<'a> Provider<'a> {
 
     /// `None` if the access token is for another API. An outage is an error, since a missing
     /// group could escape a `deny`.
-    async fn user_info(&self, access_token: &Secret) -> Result<Option<IdClaims>, Rejection> {
+    async fn user_info(
+        &self,
+        access_token: &Secret,
+        needed: bool,
+    ) -> Result<Option<IdClaims>, Rejection> {
         let Some(url) = &self.metadata().await?.userinfo_endpoint else { return Ok(None) };
         let failed = |error: &dyn std::fmt::Display| {
             Cause::Unverifiable.because(format_args!("its userinfo endpoint: {error}"))
@@ -108,7 +116,9 @@ impl<'a> Provider<'a> {
         authorize(&mut request, "Bearer", access_token.expose());
         match self.issuer.client.fetch(&address, request).await {
             Ok(claims) => Ok(Some(claims)),
-            Err(FetchError::Status(status)) if matches!(status.as_u16(), 400 | 401 | 403) => {
+            Err(FetchError::Status(status))
+                if !needed && matches!(status.as_u16(), 400 | 401 | 403) =>
+            {
                 Ok(None)
             }
             Err(error) => Err(failed(&error)),

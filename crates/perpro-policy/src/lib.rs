@@ -1,6 +1,7 @@
 //! The rules of perpro, as pure functions.
 
 mod condition;
+mod dead;
 mod mandate;
 mod patterns;
 mod policy;
@@ -8,7 +9,7 @@ mod rule;
 mod target;
 pub mod uri;
 
-pub use condition::{Condition, ConditionError};
+pub use condition::{Condition, ConditionError, Use};
 pub use mandate::{Bounds, TermsError};
 pub use patterns::Patterns;
 pub use policy::{Explanation, Policy, Standing, Verdict};

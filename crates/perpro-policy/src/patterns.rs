@@ -21,6 +21,21 @@ impl Patterns {
         self.set.is_match(name)
     }
 
+    /// Whether all that `other` matches, this does. It may say no wrongly, never yes.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        let starts = || {
+            self.texts
+                .iter()
+                .filter_map(|own| own.strip_suffix('*'))
+                .filter(|start| !start.contains(SPECIAL))
+        };
+        other.texts.iter().all(|text| {
+            self.texts.contains(text)
+                || starts().any(|start| text.starts_with(start))
+                || (!text.contains(SPECIAL) && self.matches(text))
+        })
+    }
+
     pub fn texts(&self) -> &[String] {
         &self.texts
     }

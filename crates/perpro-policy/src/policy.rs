@@ -17,6 +17,8 @@ pub struct Policy {
 #[derive(Debug)]
 pub enum Verdict<'a> {
     Allow(&'a Rule),
+    /// Allowed by the first, once a person has approved for each of the others.
+    Approve(&'a Rule, Vec<&'a Rule>),
     Deny(&'a Rule),
     /// A condition could not be evaluated, which refuses the call whatever its rule's effect.
     Error(&'a Rule, ConditionError),
@@ -26,6 +28,35 @@ pub enum Verdict<'a> {
         cause: &'static str,
         detail: &'static str,
     },
+}
+
+impl<'a> Verdict<'a> {
+    /// As a rule's effect.
+    pub fn effect(&self) -> Effect {
+        match self {
+            Self::Allow(_) => Effect::Allow,
+            Self::Approve(..) => Effect::Approve,
+            _ => Effect::Deny,
+        }
+    }
+
+    /// The rule that settled it, and how, in words.
+    pub fn reason(&self) -> (Option<&'a Rule>, String) {
+        match self {
+            Self::Allow(rule) => (Some(rule), format!("allowed by `{}`", rule.name)),
+            Self::Approve(_, holds) => {
+                let names: Vec<_> = holds.iter().map(|rule| &*rule.name).collect();
+                (holds.first().copied(), format!("held for approval by `{}`", names.join("`, `")))
+            }
+            Self::Deny(rule) => (Some(rule), format!("denied by `{}`", rule.name)),
+            Self::Error(rule, error) => (
+                Some(rule),
+                format!("the condition of `{}` has no answer: {}", rule.name, error.kind),
+            ),
+            Self::NoRule => (None, "no rule allows it".into()),
+            Self::Beyond { detail, .. } => (None, (*detail).into()),
+        }
+    }
 }
 
 /// How one rule met one call.
@@ -104,12 +135,16 @@ fn holds(rule: &Rule, facts: &Facts<'_>) -> Result<bool, ConditionError> {
 
 impl<'a> Standing<'a> {
     pub fn decide(&self, target: &Target, arguments: Node<'_>) -> Verdict<'a> {
-        self.judge(target, Some(arguments))
+        let mut holds = Vec::new();
+        match self.judge(target, Some(arguments), &mut holds) {
+            Verdict::Allow(rule) if !holds.is_empty() => Verdict::Approve(rule, holds),
+            verdict => verdict,
+        }
     }
 
     /// The best verdict that some arguments could get. What it does not allow is hidden.
     pub fn outlook(&self, target: &Target) -> Verdict<'a> {
-        self.judge(target, None)
+        self.judge(target, None, &mut Vec::new())
     }
 
     pub fn sees(&self, target: &Target) -> bool {
@@ -165,7 +200,13 @@ impl<'a> Standing<'a> {
         matches!(self.caller.principal, Principal::Deployment { read_only: true, .. })
     }
 
-    fn judge(&self, target: &Target, arguments: Option<Node<'_>>) -> Verdict<'a> {
+    /// Adds the `approve` rules that match to `held_by`.
+    fn judge(
+        &self,
+        target: &Target,
+        arguments: Option<Node<'_>>,
+        held_by: &mut Vec<&'a Rule>,
+    ) -> Verdict<'a> {
         let facts = Facts { caller: self.caller, target, arguments };
         if !self.serves(target.upstream()) {
             return Verdict::Beyond {
@@ -176,7 +217,7 @@ impl<'a> Standing<'a> {
         if self.is_read_only() && target.access().is_write() {
             return Verdict::Beyond { cause: "read_only_token", detail: "the token only reads" };
         }
-        let verdict = self.by_rules(&facts);
+        let verdict = self.by_rules(&facts, held_by);
         if !matches!(verdict, Verdict::Allow(_)) {
             return verdict;
         }
@@ -185,18 +226,16 @@ impl<'a> Standing<'a> {
         if let Some(Err(detail)) = self.caller.mandate.as_deref().map(within) {
             return Verdict::Beyond { cause: "outside_mandate", detail };
         }
-        match self.parent.as_ref().map(|parent| parent.judge(target, arguments)) {
+        match self.parent.as_ref().map(|parent| parent.judge(target, arguments, held_by)) {
             None | Some(Verdict::Allow(_)) => verdict,
             Some(refusal) => refusal,
         }
     }
 
-    fn by_rules(&self, facts: &Facts<'_>) -> Verdict<'a> {
+    fn by_rules(&self, facts: &Facts<'_>, held_by: &mut Vec<&'a Rule>) -> Verdict<'a> {
         let Facts { target, arguments, .. } = *facts;
         let (mut allowed, mut failed) = (None, None);
-        for &(_, rule) in
-            self.rules.iter().filter(|(_, rule)| rule.what.check(target, rule.effect).is_ok())
-        {
+        for &(_, rule) in self.rules.iter().filter(|(_, rule)| rule.covers(target)) {
             let open =
                 arguments.is_none() && rule.when.as_ref().is_some_and(|when| when.reads_call());
             match (holds(rule, facts), rule.effect) {
@@ -205,7 +244,12 @@ impl<'a> Standing<'a> {
                 (Ok(true) | Err(_), Effect::Allow) => {
                     allowed = allowed.or(Some(Verdict::Allow(rule)))
                 }
-                (Ok(false), _) | (Err(_), Effect::Deny) => {}
+                (Ok(true), Effect::Approve)
+                    if held_by.iter().all(|known| known.name != rule.name) =>
+                {
+                    held_by.push(rule)
+                }
+                _ => {}
             }
         }
         failed.or(allowed).unwrap_or(Verdict::NoRule)

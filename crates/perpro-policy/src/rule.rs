@@ -6,6 +6,8 @@ use crate::{Condition, Patterns, Target, TargetKind};
 pub enum Effect {
     Allow,
     Deny,
+    /// Holds what an `allow` lets through until a person decides.
+    Approve,
 }
 
 impl Effect {
@@ -13,6 +15,7 @@ impl Effect {
         match self {
             Self::Allow => "allow",
             Self::Deny => "deny",
+            Self::Approve => "approve",
         }
     }
 }
@@ -24,6 +27,15 @@ pub struct Rule {
     pub who: Who,
     pub what: What,
     pub when: Option<Condition>,
+    /// The groups that may approve. With none, the subject does.
+    pub approvers: Vec<Qualified>,
+}
+
+impl Rule {
+    /// Whether its target fields match.
+    pub fn covers(&self, target: &Target) -> bool {
+        self.what.check(target, self.effect).is_ok()
+    }
 }
 
 /// The caller fields of a rule. An absent one matches anybody.
@@ -80,7 +92,7 @@ impl Who {
 }
 
 impl What {
-    fn names_nothing(&self) -> bool {
+    pub(crate) fn names_nothing(&self) -> bool {
         self.tools.is_none() && self.prompts.is_none() && self.resources.is_none()
     }
 
@@ -110,7 +122,7 @@ impl What {
     }
 
     /// Whether something of this kind at this upstream could match.
-    pub(crate) fn reaches(&self, upstream: &str, kind: TargetKind) -> bool {
+    pub fn reaches(&self, upstream: &str, kind: TargetKind) -> bool {
         let named = self.patterns(kind).1.is_some_and(|patterns| patterns.reach(upstream));
         (named || self.names_nothing())
             && require("", &self.upstreams, |name| name == upstream).is_ok()

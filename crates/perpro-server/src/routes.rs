@@ -27,6 +27,9 @@ pub enum Page {
     Authorize,
     Connect,
     Connected,
+    Approval,
+    Evidence,
+    Call,
 }
 
 /// Every path that is served, with or without a slash at its end. The router is built from this
@@ -52,6 +55,9 @@ pub const ROUTES: &[(&str, Route)] = &[
     ("/console/style.css", Route::Console(Page::Style)),
     ("/console/sign-in", Route::Console(Page::SignIn)),
     ("/console/enter", Route::Console(Page::Enter)),
+    ("/console/approvals/{name}", Route::Console(Page::Approval)),
+    ("/console/evidence", Route::Console(Page::Evidence)),
+    ("/console/evidence/{name}", Route::Console(Page::Call)),
     ("/console/connect/{name}", Route::Console(Page::Connect)),
     ("/console/connect/{name}/callback", Route::Console(Page::Connected)),
     ("/console/connect/{name}/client.json", Route::ClientDocument),

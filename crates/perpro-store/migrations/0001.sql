@@ -79,10 +79,44 @@ CREATE TABLE operations (
     binding TEXT NOT NULL,
     call TEXT NOT NULL,
     outcome TEXT NOT NULL,
-    effect TEXT NOT NULL,
+    write TEXT NOT NULL,
     expires BIGINT NOT NULL
 );
 CREATE INDEX operations_by_expiry ON operations (expires);
+
+-- The held arguments are in `records`, under the same id.
+CREATE TABLE approvals (
+    id TEXT PRIMARY KEY,
+    -- A digest of the owner, the tool's definition, the arguments and the rules that hold them.
+    binding TEXT NOT NULL,
+    -- The subject, or the name of a deployment token.
+    requester TEXT NOT NULL,
+    workspace TEXT NOT NULL,
+    -- Who asks for what, and the rules that hold it, as JSON.
+    request TEXT NOT NULL,
+    -- pending, approved, denied or used
+    state TEXT NOT NULL,
+    -- The call that used it.
+    call TEXT,
+    created BIGINT NOT NULL,
+    expires BIGINT NOT NULL,
+    kept BIGINT NOT NULL
+);
+CREATE INDEX approvals_by_binding ON approvals (binding, expires);
+CREATE INDEX approvals_by_expiry ON approvals (expires);
+CREATE INDEX approvals_by_end ON approvals (kept);
+
+-- One for each rule of an approval that a person has decided on.
+CREATE TABLE votes (
+    approval TEXT NOT NULL REFERENCES approvals ON DELETE CASCADE,
+    rule TEXT NOT NULL,
+    -- A subject, or an operator's account, which has no colon.
+    approver TEXT NOT NULL,
+    approves BIGINT NOT NULL,
+    note TEXT,
+    at BIGINT NOT NULL,
+    PRIMARY KEY (approval, rule)
+);
 
 -- What is held for people: sessions, sign-ins, grants, consents and linked accounts.
 CREATE TABLE records (

@@ -1,5 +1,6 @@
 //! The durable state of perpro, in SQLite. Nothing here is on the path of a warm call.
 
+mod approvals;
 mod checkpoints;
 mod definitions;
 mod keys;
@@ -12,6 +13,7 @@ mod tokens;
 use jiff::Timestamp;
 use sqlx::{Sqlite, SqlitePool, Transaction};
 
+pub use approvals::{Approval, ApprovalState, Asking, Ballot, HELD, Request, Requirement, Vote};
 pub use checkpoints::Checkpoint;
 pub use definitions::{Change, Definition, DefinitionState};
 pub use keys::Purpose;
@@ -49,7 +51,7 @@ type Result<T, E = StoreError> = std::result::Result<T, E>;
 pub struct Store(SqlitePool);
 
 impl Store {
-    /// Rises with each revocation and each accepted definition.
+    /// Rises with each change that a running gateway must notice.
     pub async fn changes(&self) -> Result<i64> {
         Ok(sqlx::query_scalar("SELECT value FROM counters WHERE name = 'changes'")
             .fetch_one(&self.0)

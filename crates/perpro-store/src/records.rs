@@ -37,6 +37,22 @@ fn read(
     })
 }
 
+pub(crate) async fn put(database: &mut sqlx::SqliteConnection, record: &Sealed) -> Result<()> {
+    let insert = "INSERT INTO records VALUES ($1, $2, $3, $4, $5, $6, $7, 0, $8)
+            ON CONFLICT (kind, id)
+            DO UPDATE SET key = $5, sealed = $6, version = version + 1, leased = 0, expires = $8";
+    let Sealed { kind, id, subject, workspace, key, sealed, expires, .. } = record;
+    let put = sqlx::query(insert)
+        .bind(kind)
+        .bind(id)
+        .bind(subject)
+        .bind(workspace)
+        .bind(key)
+        .bind(sealed);
+    put.bind(now()).bind(expires.as_microsecond()).execute(database).await?;
+    Ok(())
+}
+
 impl Store {
     pub async fn record(&self, kind: &str, id: &str) -> Result<Option<Sealed>> {
         let select =
@@ -64,6 +80,13 @@ impl Store {
             .collect()
     }
 
+    /// Whether anything is held for this subject, or stands on their approval.
+    pub async fn knows(&self, subject: &str) -> Result<bool> {
+        let select = "SELECT EXISTS (SELECT 1 FROM records WHERE subject = $1)
+            OR EXISTS (SELECT 1 FROM votes WHERE approver = $1)";
+        Ok(sqlx::query_scalar(select).bind(subject).fetch_one(&self.0).await?)
+    }
+
     /// Some of those that another master key encrypts.
     pub async fn records_not_under(&self, key: &str) -> Result<Vec<Sealed>> {
         let select =
@@ -72,19 +95,7 @@ impl Store {
     }
 
     pub async fn put_record(&self, record: &Sealed) -> Result<()> {
-        let put = "INSERT INTO records VALUES ($1, $2, $3, $4, $5, $6, $7, 0, $8)
-            ON CONFLICT (kind, id)
-            DO UPDATE SET key = $5, sealed = $6, version = version + 1, leased = 0, expires = $8";
-        let Sealed { kind, id, subject, workspace, key, sealed, expires, .. } = record;
-        let put = sqlx::query(put)
-            .bind(kind)
-            .bind(id)
-            .bind(subject)
-            .bind(workspace)
-            .bind(key)
-            .bind(sealed);
-        put.bind(now()).bind(expires.as_microsecond()).execute(&self.0).await?;
-        Ok(())
+        put(&mut *self.0.acquire().await?, record).await
     }
 
     /// False if it has changed or gone since it was read. It ends any lease.

@@ -81,6 +81,7 @@ impl Store {
         if let Selection::Subject(_) = selection {
             // Their sign-in ends too. Linked accounts wait for their return.
             for workspace in if workspaces.is_empty() { &[""] } else { workspaces } {
+                crate::approvals::withdraw(&mut transaction, name, workspace).await?;
                 let delete = "DELETE FROM records WHERE subject = $1 AND $2 IN ('', workspace) AND kind <> $3";
                 sqlx::query(delete)
                     .bind(name)
@@ -110,12 +111,14 @@ impl Store {
                 let end = sqlx::query("DELETE FROM records WHERE kind = $1 AND id = $2")
                     .bind(GRANT)
                     .bind(&token.parent);
-                end.execute(&mut *transaction).await?;
-                let children =
-                    sqlx::query("SELECT * FROM tokens WHERE parent = $1 AND expires > $2");
-                let children =
-                    children.bind(&token.id).bind(now).fetch_all(&mut *transaction).await?;
-                waiting.extend(children.into_iter().flat_map(read));
+                let grant = end.execute(&mut *transaction).await?.rows_affected() == 1;
+                for parent in token.parent.iter().filter(|_| grant).chain([&token.id]) {
+                    let children =
+                        sqlx::query("SELECT * FROM tokens WHERE parent = $1 AND expires > $2");
+                    let children =
+                        children.bind(parent).bind(now).fetch_all(&mut *transaction).await?;
+                    waiting.extend(children.into_iter().flat_map(read));
+                }
             }
             selected.push((token, live));
         }

@@ -1,4 +1,4 @@
-//! What a call uses up: budgets and its operation id, all or nothing.
+//! What a call uses up: budgets, its approval and its operation id, all or nothing.
 
 use std::collections::HashMap;
 
@@ -18,10 +18,11 @@ pub enum Posting {
         call: String,
         /// The ids of the tokens whose budgets it counts against.
         budgets: Vec<String>,
+        approval: Option<String>,
         operation: Option<Operation>,
     },
     /// It changes only an operation that this call holds.
-    Outcome { call: String, operation: String, outcome: String, effect: String },
+    Outcome { call: String, operation: String, outcome: String, write: String },
 }
 
 pub enum Answer {
@@ -31,10 +32,14 @@ pub enum Answer {
     Repeated {
         call: String,
         outcome: String,
-        effect: String,
+        write: String,
     },
     Conflict,
+    /// The approval was used, or ended, since it was looked up.
+    Unapproved,
 }
+
+const SETTLE: &str = "UPDATE operations SET outcome = $1, write = $2 WHERE id = $3 AND call = $4";
 
 /// By token: what is left, and what this batch has spent.
 type Budgets = HashMap<String, (i64, i64)>;
@@ -46,10 +51,19 @@ impl Store {
             (self.write().await?, Budgets::new(), Vec::new());
         for posting in postings {
             answers.push(match posting {
-                Posting::Claim { call, budgets, operation } => claim(&mut transaction, &mut known, call, budgets, operation.as_ref()).await?,
-                Posting::Outcome { call, operation, outcome, effect } => {
-                    let update = sqlx::query("UPDATE operations SET outcome = $1, effect = $2 WHERE id = $3 AND call = $4");
-                    update.bind(outcome).bind(effect).bind(operation).bind(call).execute(&mut *transaction).await?;
+                Posting::Claim { call, budgets, approval, operation } => {
+                    let (approval, operation) = (approval.as_deref(), operation.as_ref());
+                    claim(&mut transaction, &mut known, call, budgets, approval, operation).await?
+                }
+                Posting::Outcome { call, operation, outcome, write } => {
+                    let update = sqlx::query(SETTLE);
+                    update
+                        .bind(outcome)
+                        .bind(write)
+                        .bind(operation)
+                        .bind(call)
+                        .execute(&mut *transaction)
+                        .await?;
                     Answer::Done
                 }
             });
@@ -62,10 +76,16 @@ impl Store {
         Ok(answers)
     }
 
+    /// What a claim of this operation would be told now.
+    pub async fn operation(&self, operation: &Operation) -> Result<Answer> {
+        Ok(earlier(&mut *self.0.acquire().await?, operation).await?.unwrap_or(Answer::Done))
+    }
+
     /// Deletes what has expired and is no evidence.
     pub async fn purge(&self) -> Result<()> {
         let deletions = [
             "DELETE FROM operations WHERE expires <= $1",
+            "DELETE FROM approvals WHERE kept <= $1",
             "DELETE FROM used WHERE expires <= $1",
             "DELETE FROM records WHERE expires <= $1",
             // Any caller can make these. For an hour they stay, to be refused under their true cause.
@@ -79,26 +99,29 @@ impl Store {
     }
 }
 
+async fn earlier(database: &mut SqliteConnection, operation: &Operation) -> Result<Option<Answer>> {
+    let select =
+        "SELECT binding, call, outcome, write FROM operations WHERE id = $1 AND expires > $2";
+    let first: Option<(String, _, _, _)> =
+        sqlx::query_as(select).bind(&operation.id).bind(now()).fetch_optional(database).await?;
+    Ok(first.map(|(bound, call, outcome, write)| match bound == operation.binding {
+        true => Answer::Repeated { call, outcome, write },
+        false => Answer::Conflict,
+    }))
+}
+
 async fn claim(
     database: &mut SqliteConnection,
     known: &mut Budgets,
     call: &str,
     budgets: &[String],
+    approval: Option<&str>,
     operation: Option<&Operation>,
 ) -> Result<Answer> {
-    if let Some(Operation { id, binding, .. }) = operation {
-        let select = sqlx::query_as(
-            "SELECT binding, call, outcome, effect FROM operations WHERE id = $1 AND expires > $2",
-        );
-        let first: Option<(String, _, _, _)> =
-            select.bind(id).bind(now()).fetch_optional(&mut *database).await?;
-        if let Some((bound, call, outcome, effect)) = first {
-            return Ok(if bound == *binding {
-                Answer::Repeated { call, outcome, effect }
-            } else {
-                Answer::Conflict
-            });
-        }
+    if let Some(operation) = operation
+        && let Some(answer) = earlier(database, operation).await?
+    {
+        return Ok(answer);
     }
     for token in budgets {
         if !known.contains_key(token) {
@@ -111,12 +134,18 @@ async fn claim(
             return Ok(Answer::Exhausted(token.clone()));
         }
     }
+    // The last thing that can fail, and the first that is written.
+    if let Some(id) = approval
+        && !crate::approvals::spend(database, id, call).await?
+    {
+        return Ok(Answer::Unapproved);
+    }
     for token in budgets {
         known.entry(token.clone()).or_default().1 += 1;
     }
     if let Some(Operation { id, binding, expires }) = operation {
         let put = "INSERT INTO operations VALUES ($1, $2, $3, 'unknown', 'unknown', $4) ON CONFLICT (id)
-            DO UPDATE SET binding = $2, call = $3, outcome = 'unknown', effect = 'unknown', expires = $4";
+            DO UPDATE SET binding = $2, call = $3, outcome = 'unknown', write = 'unknown', expires = $4";
         sqlx::query(put)
             .bind(id)
             .bind(binding)

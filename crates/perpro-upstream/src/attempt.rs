@@ -50,7 +50,7 @@ impl Attempt {
         match &router.wire {
             Wire::Http(connection) => {
                 attempt.answers =
-                    Some(connection.request(&message, stateless.then_some(outgoing), credential));
+                    Some(connection.request(&message, outgoing.headers(stateless), credential));
             }
             Wire::Stdio(stdin) => stdin.send(message.encode_line()).await.map_err(|_| gone())?,
         }

@@ -17,6 +17,8 @@ pub struct Outgoing {
     /// Whether an old server is to run it as a task, whose result is then waited for.
     pub as_task: bool,
     pub param_headers: Vec<(HeaderName, HeaderValue)>,
+    /// The `traceparent` header.
+    pub trace: Option<HeaderValue>,
 }
 
 impl Outgoing {
@@ -30,6 +32,7 @@ impl Outgoing {
             progress: false,
             as_task: false,
             param_headers: Vec::new(),
+            trace: None,
         }
     }
 
@@ -59,7 +62,18 @@ impl Outgoing {
         Message::Request { id, method: self.method.as_str().into(), params }
     }
 
-    pub(crate) fn mirror(&self, headers: &mut HeaderMap) {
+    pub(crate) fn headers(&self, mirrored: bool) -> HeaderMap {
+        let mut headers = HeaderMap::with_capacity(12);
+        if let Some(trace) = &self.trace {
+            headers.insert(const { HeaderName::from_static(meta::TRACE_PARENT) }, trace.clone());
+        }
+        if mirrored {
+            self.mirror(&mut headers);
+        }
+        headers
+    }
+
+    fn mirror(&self, headers: &mut HeaderMap) {
         headers.insert(mirror::VERSION, HeaderValue::from_static(Version::NEW.as_str()));
         headers.insert(mirror::METHOD, HeaderValue::from_static(self.method.as_str()));
         if let Some(name) = self.method.named_by().and_then(|key| self.params.text(key)) {

@@ -7,10 +7,13 @@ pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
 pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
 pub const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
 pub const PROGRESS_TOKEN: &str = "progressToken";
+pub const TRACE_PARENT: &str = "traceparent";
+pub const TRACE_STATE: &str = "tracestate";
 
 /// Only the gateway writes keys that start like this.
 pub const OURS: &str = "perpro/";
 pub const POSTURE: &str = "perpro/posture";
+pub const CALL: &str = "perpro/call";
 pub const OPERATION: &str = "perpro/operation";
 pub const REFUSAL: &str = "perpro/refusal";
 

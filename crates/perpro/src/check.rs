@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::Args;
 use perpro_broker::HopReport;
 use perpro_core::{Posture, Secret};
-use perpro_gateway::config::Config;
+use perpro_gateway::config::{Config, Outline, Source, Test};
 use perpro_gateway::{Gateway, Inspection};
 use perpro_server::Server;
 use perpro_wire::Era;
@@ -22,6 +22,9 @@ pub(crate) struct Check {
     /// Also reach every issuer and upstream; with a token on standard input, walk each chain
     #[arg(long)]
     live: bool,
+    /// Check only the rules and run their tests, which needs no secret
+    #[arg(long, conflicts_with = "live")]
+    rules: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -47,10 +50,19 @@ struct Hop {
 
 impl Check {
     pub(crate) async fn run(self, common: &Common) -> anyhow::Result<ExitCode> {
-        let config = common.load()?;
-        config.listener.tls.iter().try_for_each(Server::check_tls)?;
-        let rules = config.outline.policy.rules().len();
-        let lines = if self.live { live(config).await? } else { offline(&config) };
+        let (rules, lines) = if self.rules {
+            let ((outline, tests), warnings) =
+                Outline::load_with_tests(&Source::find(common.config.as_deref())?)?;
+            output::warn(&warnings);
+            (outline.policy.rules().len(), tested(&outline, &tests))
+        } else {
+            let config = common.load()?;
+            config.listener.tls.iter().try_for_each(Server::check_tls)?;
+            let (rules, tests) =
+                (config.outline.policy.rules().len(), tested(&config.outline, &config.tests));
+            let lines = if self.live { live(config).await? } else { offline(&config) };
+            (rules, lines.into_iter().chain(tests).collect())
+        };
         if common.json {
             lines.iter().try_for_each(output::json)?;
         } else {
@@ -67,10 +79,22 @@ impl Check {
                 [line.kind.into(), line.name.clone(), sees.into(), status]
             };
             output::table(
-                ["KIND", "NAME", "IDENTITY IT SEES", if self.live { "STATUS" } else { "" }],
+                [
+                    "KIND",
+                    "NAME",
+                    "IDENTITY IT SEES",
+                    if lines.iter().all(|line| line.detail.is_empty()) { "" } else { "STATUS" },
+                ],
                 lines.iter().map(row),
             )?;
             output::say(format_args!("\nThe configuration is valid, with {rules} rules."))?;
+            let tests = || lines.iter().filter(|line| line.kind == "test");
+            if let all @ 1.. = tests().count() {
+                output::say(format_args!(
+                    "{} of {all} tests pass.",
+                    tests().filter(|line| line.ok).count()
+                ))?;
+            }
         }
         Ok(verdict(lines.iter().all(|line| line.ok)))
     }
@@ -84,6 +108,10 @@ fn line(kind: &'static str, name: &str, found: Result<String, String>) -> Line {
         detail: found.unwrap_or_else(|why| why),
         ..Line::default()
     }
+}
+
+fn tested(outline: &Outline, tests: &[Test]) -> Vec<Line> {
+    tests.iter().map(|test| line("test", &test.name, test.run(outline))).collect()
 }
 
 fn offline(config: &Config) -> Vec<Line> {
@@ -139,7 +167,9 @@ async fn live(config: Config) -> anyhow::Result<Vec<Line>> {
             )),
         }
     }
-    lines.extend(gateway.inspect(caller.as_ref(), |_| true).await.into_iter().flat_map(describe));
+    let inspections = gateway.inspect(caller.as_ref(), |_| true).await;
+    output::warn(&crate::lint::warnings(gateway.policy().rules(), &inspections));
+    lines.extend(inspections.into_iter().flat_map(describe));
     gateway.close().await;
     Ok(lines)
 }

@@ -1,32 +1,41 @@
-use std::collections::VecDeque;
 use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow;
-use std::path::Path;
+
 use std::process::ExitCode;
 
 use anyhow::bail;
 use clap::{Args, Subcommand};
 use jiff::Timestamp;
 use perpro_core::{LOCAL, Printable};
-use perpro_evidence::{Digests, Filter, Report, search, verify};
+use perpro_evidence::{
+    Archive, Day, Digests, Facet, Filter, Order, Report, Summary, moment, verify,
+};
 use perpro_gateway::config::Outline;
 use perpro_store::Store;
-use perpro_wire::Object;
 
 use crate::{Common, output, verdict};
 
 const HEADINGS: [&str; 6] = ["TIME", "CALL", "KIND", "SUBJECT", "ABOUT", "RESULT"];
 /// Fixed, so that a log of any length is printed as it is read.
-const WIDTHS: [usize; 6] = [20, 36, 10, 16, 28, 0];
+const WIDTHS: [usize; 6] = [20, 36, 10, 24, 28, 0];
 
 #[derive(Subcommand)]
 pub(crate) enum Evidence {
     /// List records, oldest first
     List(Box<List>),
-    /// Show every record of one call in full
+    /// Tell one call's story: who asked, who approved, and what came of it
     Show {
         /// The call's id, from a refusal or from `perpro evidence list`
         call: String,
+    },
+    /// Count calls and refusals by day
+    Overview {
+        #[arg(long, default_value_t = 14, value_parser = clap::value_parser!(u16).range(1..))]
+        days: u16,
+        #[arg(long)]
+        workspace: Option<String>,
+        #[arg(long)]
+        subject: Option<String>,
     },
     /// Check that no record was edited, removed or reordered
     Verify,
@@ -37,6 +46,9 @@ pub(crate) struct List {
     /// Like corp:alice
     #[arg(long)]
     subject: Option<String>,
+    /// Words of the subject's name, in any case
+    #[arg(long)]
+    name: Option<String>,
     /// Anywhere among those who acted for the subject
     #[arg(long)]
     actor: Option<String>,
@@ -52,9 +64,9 @@ pub(crate) struct List {
     /// With or without upstream__
     #[arg(long)]
     tool: Option<String>,
-    #[arg(long, value_parser = ["decision", "outcome", "refusal", "catalog", "definition", "token", "account", "start", "recovery"])]
+    #[arg(long, value_parser = ["decision", "outcome", "refusal", "catalog", "definition", "token", "account", "approval", "start", "recovery"])]
     kind: Option<String>,
-    #[arg(long, value_parser = ["allow", "deny"])]
+    #[arg(long, value_parser = ["allow", "deny", "approve"])]
     verdict: Option<String>,
     /// Like expired or denied_by_rule
     #[arg(long)]
@@ -62,23 +74,25 @@ pub(crate) struct List {
     /// Writes that had this exact value among their arguments, or too many values to tell
     #[arg(long, allow_hyphen_values = true)]
     value: Option<String>,
+    /// Writes that had this exact value among the recorded fields of their result
+    #[arg(long, allow_hyphen_values = true)]
+    effect: Option<String>,
+    /// The id of a W3C trace that a client sent
+    #[arg(long)]
+    trace: Option<String>,
     /// A time like 2027-01-31T09:00:00Z, a date (UTC), or an age like 2h
     #[arg(long, value_parser = moment)]
-    since: Option<Timestamp>,
+    since: Option<(Timestamp, Timestamp)>,
+    /// The same; a date counts to its end
     #[arg(long, value_parser = moment)]
-    until: Option<Timestamp>,
+    until: Option<(Timestamp, Timestamp)>,
     /// Only the newest N
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
 }
 
-fn moment(text: &str) -> Result<Timestamp, &'static str> {
-    let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
-    let exact = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse());
-    exact
-        .ok()
-        .or_else(ago)
-        .ok_or("write a time like 2027-01-31T09:00:00Z, a date, or an age like 2h")
+fn qualify(name: String) -> String {
+    if name.contains(':') { name } else { format!("{LOCAL}:{name}") }
 }
 
 /// Reading makes no state: a wrong folder must not look like an empty history.
@@ -96,9 +110,24 @@ impl Evidence {
     pub(crate) async fn run(self, common: &Common) -> anyhow::Result<ExitCode> {
         let outline = common.outline()?;
         let (store, state_dir) = (open_store(&outline).await?, &outline.state_dir);
+        let archive = Archive::new(state_dir);
         match self {
-            Self::List(list) => list.run(state_dir, &store, common.json).await?,
-            Self::Show { call } => show(state_dir, call, common.json)?,
+            Self::List(list) => list.run(&archive, &store, common.json).await?,
+            Self::Show { call } => show(&archive, &call, common.json)?,
+            Self::Overview { days, workspace, subject } => {
+                let days = archive.days(
+                    days.into(),
+                    workspace.as_deref(),
+                    subject.map(qualify).as_deref(),
+                )?;
+                let row = |day: &Day| {
+                    [day.day.to_string(), day.calls.to_string(), day.refusals.to_string()]
+                };
+                match common.json {
+                    true => days.iter().try_for_each(output::json)?,
+                    false => output::table(["DAY", "CALLS", "REFUSALS"], days.iter().map(row))?,
+                }
+            }
             Self::Verify => {
                 return Ok(verdict(report(&verify(state_dir, &store).await?, common.json)?));
             }
@@ -107,137 +136,94 @@ impl Evidence {
     }
 }
 
-/// Calls `print` for each record, until one call fails.
+/// Calls `print` for each record, oldest first, until one call fails.
 pub(crate) fn each(
-    state_dir: &Path,
+    archive: &Archive,
     filter: &Filter,
     mut print: impl FnMut(&str) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut printed = Ok(());
-    search(state_dir, filter, |line| {
-        printed = print(String::from_utf8_lossy(line).trim_end());
+    archive.search(filter, Order::OldestFirst, |line| {
+        printed = print(line);
         if printed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     })?;
     printed
 }
 
 impl List {
-    async fn run(self, state_dir: &Path, store: &Store, json: bool) -> anyhow::Result<()> {
-        let Self {
-            subject,
-            actor,
-            workspace,
-            context,
-            mandate,
-            upstream,
-            tool,
-            kind,
-            verdict,
-            cause,
-            value,
-            since,
-            until,
-            limit,
-        } = self;
-        let qualify =
-            |name: String| if name.contains(':') { name } else { format!("{LOCAL}:{name}") };
-        let (subject, actor, digests) =
-            (subject.map(qualify), actor.map(qualify), Digests::load(store).await?);
-        let value = value.map(|value| digests.value(value.as_bytes()));
-        let filter = Filter {
-            call: None,
-            kind,
-            subject,
-            actor,
-            workspace,
-            context,
-            mandate,
-            upstream,
-            tool,
-            verdict,
-            cause,
-            value,
-            since,
-            until,
-        };
+    fn filter(self, digests: &Digests) -> Filter {
+        let facets = [
+            (Facet::Subject, self.subject.map(qualify)),
+            (Facet::Name, self.name),
+            (Facet::Actor, self.actor.map(qualify)),
+            (Facet::Workspace, self.workspace),
+            (Facet::Context, self.context),
+            (Facet::Mandate, self.mandate),
+            (Facet::Upstream, self.upstream),
+            (Facet::Tool, self.tool),
+            (Facet::Kind, self.kind),
+            (Facet::Verdict, self.verdict),
+            (Facet::Cause, self.cause),
+            (Facet::Effect, self.effect),
+            (Facet::Trace, self.trace),
+        ];
+        let given = facets.iter().filter_map(|(facet, text)| Some((*facet, text.as_ref()?)));
+        let filter = given.fold(Filter::default(), |filter, (facet, text)| filter.and(facet, text));
+        let mut filter =
+            self.value.iter().fold(filter, |filter, value| filter.and_value(digests, value));
+        (filter.since, filter.until) =
+            (self.since.map(|span| span.0), self.until.map(|span| span.1));
+        filter
+    }
 
+    async fn run(self, archive: &Archive, store: &Store, json: bool) -> anyhow::Result<()> {
+        let (limit, filter) = (self.limit, self.filter(&Digests::load(store).await?));
         let mut out = BufWriter::new(io::stdout().lock());
         if !json {
             writeln!(out, "{}", output::columns(&HEADINGS.map(String::from), &WIDTHS))?;
         }
         let mut print = |line: &str| {
-            writeln!(
-                out,
-                "{}",
-                if json {
-                    output::visible_json(line)
-                } else {
-                    output::columns(&summary(line), &WIDTHS)
-                }
-            )
+            if json {
+                return writeln!(out, "{}", output::visible_json(line));
+            }
+            let Summary { time, call, kind, who, about, result } = Summary::of(line, true);
+            let cells =
+                [format!("{time:.0}"), call.unwrap_or("-".into()), kind, who, about, result];
+            writeln!(out, "{}", output::columns(&cells, &WIDTHS))
         };
-        let mut newest = VecDeque::new();
-        each(state_dir, &filter, |line| {
-            let Some(limit) = limit else { return print(line) };
-            newest.push_back(line.to_owned());
-            newest.drain(..newest.len().saturating_sub(limit));
-            Ok(())
-        })?;
-        newest.iter().try_for_each(|line| print(line))?;
+        match limit {
+            None => each(archive, &filter, print)?,
+            Some(limit) => {
+                let mut newest = Vec::new();
+                archive.search(&filter, Order::NewestFirst, |line| {
+                    newest.push(line.to_owned());
+                    if newest.len() < limit {
+                        ControlFlow::Continue(())
+                    } else {
+                        ControlFlow::Break(())
+                    }
+                })?;
+                newest.iter().take(limit).rev().try_for_each(|line| print(line))?;
+            }
+        }
         Ok(out.flush()?)
     }
 }
 
-fn record(line: &str) -> Object {
-    Object::parse(&line.to_owned().into()).unwrap_or_default()
-}
-
-/// A record's cells under [`HEADINGS`].
-pub(crate) fn summary(line: &str) -> [String; 6] {
-    let record = record(line);
-    let first = |keys: &[&str]| {
-        keys.iter().find_map(|key| record.text(key)).map_or("-".into(), String::from)
-    };
-    let time =
-        first(&["time"]).parse::<Timestamp>().map(|time| format!("{time:.0}")).unwrap_or_default();
-    let rule = record.text("rule").map(|rule| format!("rule {rule}").into());
-    let count = record.number::<u64>("count").map(|count| format!("{count} times").into());
-    let more = record.is_true("more_values").then(|| "too many values to record".into());
-    let result =
-        [record.text("verdict"), record.text("outcome"), record.text("cause"), rule, count, more];
-    let result = result.into_iter().flatten().collect::<Vec<_>>().join(", ");
-    let cells = [
-        time,
-        first(&["call"]),
-        first(&["kind"]),
-        first(&["subject"]),
-        first(&["tool", "prompt", "resource", "upstream", "method"]),
-        result,
-    ];
-    cells.map(|cell| Printable(cell).to_string())
-}
-
-fn show(state_dir: &Path, call: String, json: bool) -> anyhow::Result<()> {
-    let mut found = false;
-    each(state_dir, &Filter { call: Some(call), ..Filter::default() }, |line| {
-        found = true;
-        if json {
-            return output::say(output::visible_json(line));
-        }
-        for (key, raw) in record(line) {
-            let (key, value) = (
-                String::from_utf8_lossy(&key),
-                perpro_wire::text(&raw).unwrap_or_else(|| String::from_utf8_lossy(&raw)),
-            );
-            output::say(output::columns(
-                &[Printable(key).to_string(), Printable(value).to_string()],
-                &[10, 0],
-            ))?;
-        }
-        output::say("")
-    })?;
-    if !found {
+pub(crate) fn show(archive: &Archive, call: &str, json: bool) -> anyhow::Result<()> {
+    let Some(story) = archive.story(&Filter::default().and(Facet::Call, call))? else {
         bail!("the evidence has no such call\n  help: see `perpro evidence list`");
+    };
+    match json {
+        true => story
+            .own
+            .iter()
+            .chain(&story.related)
+            .try_for_each(|line| output::say(output::visible_json(line)))?,
+        false => story
+            .told(true)
+            .iter()
+            .try_for_each(|(label, text)| output::say(format_args!("{label:14}{text}")))?,
     }
     Ok(())
 }

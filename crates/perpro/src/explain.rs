@@ -1,9 +1,9 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use perpro_core::{Access, Identity, Limits, Printable, SEPARATOR};
+use perpro_core::{Access, Identity, Limits, Printable};
 use perpro_gateway::config::Outline;
-use perpro_policy::{Explanation, Rule, Target, Verdict};
+use perpro_policy::{Effect, Explanation, Rule, Target, TargetKind};
 use perpro_wire::{Json, Kind};
 use serde::Serialize;
 
@@ -97,20 +97,11 @@ impl Explain {
         };
 
         let standing = outline.policy.standing(&caller);
-        let (allowed, rule, reason) = match standing.decide(&target, arguments.root()) {
-            Verdict::Allow(rule) => (true, Some(rule), format!("allowed by `{}`", rule.name)),
-            Verdict::Deny(rule) => (false, Some(rule), format!("denied by `{}`", rule.name)),
-            Verdict::Error(rule, error) => (
-                false,
-                Some(rule),
-                format!("the condition of `{}` has no answer: {}", rule.name, error.kind),
-            ),
-            Verdict::NoRule => (false, None, "no rule allows it".into()),
-            Verdict::Beyond { detail, .. } => (false, None, detail.into()),
-        };
+        let decided = standing.decide(&target, arguments.root());
+        let (rule, reason) = decided.reason();
         let rules = outline.policy.explain(&caller, &target, arguments.root()).into_iter();
         let answer = Answer {
-            verdict: if allowed { "allow" } else { "deny" },
+            verdict: decided.effect().as_str(),
             rule: rule.map(|rule| rule.name.as_str()),
             reason,
             listed: standing.sees(&target),
@@ -135,36 +126,23 @@ impl Explain {
                 .map(|rule| [rule.name.into(), rule.effect.into(), rule.why]);
             output::table(["RULE", "EFFECT", "RESULT"], rows)?;
         }
-        Ok(verdict(allowed))
+        Ok(verdict(decided.effect() != Effect::Deny))
     }
 
     fn target(&self, outline: &Outline) -> Result<Target, Usage> {
         let What { tool, prompt, resource } = &self.what;
-        let full = [tool, prompt, resource].into_iter().flatten().next().map_or("", String::as_str);
-        let split = full.split_once(SEPARATOR).and_then(|(upstream, name)| {
-            Some((outline.upstreams.iter().find(|known| known.name == upstream)?, name))
-        });
-        let (upstream, name) = split.ok_or_else(|| {
-            let known: Vec<_> =
-                outline.upstreams.iter().map(|upstream| format!("{}__", upstream.name)).collect();
-            Usage(format!(
-                "`{}` names no upstream; start it with one of: {}",
-                Printable(full),
-                known.join(", ")
-            ))
-        })?;
+        let named = [
+            (TargetKind::Tool, tool),
+            (TargetKind::Prompt, prompt),
+            (TargetKind::Resource, resource),
+        ];
+        let (kind, full) = named
+            .into_iter()
+            .find_map(|(kind, name)| Some((kind, name.as_deref()?)))
+            .unwrap_or((TargetKind::Tool, ""));
         let given =
             Access::ALL.into_iter().find(|access| self.access.as_deref() == Some(access.as_str()));
-        match (tool, prompt) {
-            (Some(_), _) => Ok(Target::tool(
-                &upstream.name,
-                name,
-                given.unwrap_or(upstream.access(name, (false, true))),
-            )),
-            (_, Some(_)) => Ok(Target::prompt(&upstream.name, name)),
-            _ => Target::resource(&upstream.name, name)
-                .ok_or_else(|| Usage("a URI with a dot segment is always refused".into())),
-        }
+        outline.target(kind, full, given).map_err(Usage)
     }
 }
 

@@ -1,10 +1,12 @@
 //! The command line of perpro.
 
+mod approval;
 mod check;
 mod console_link;
 mod demo;
 mod evidence;
 mod explain;
+mod lint;
 mod output;
 mod runtime;
 mod serve;
@@ -56,6 +58,9 @@ enum Command {
     /// Mint, list and revoke the gateway's own tokens
     #[command(subcommand)]
     Token(token::Token),
+    /// List, show and decide the calls that wait for approval
+    #[command(subcommand)]
+    Approval(approval::Approval),
     /// Print a link that signs one person in to the console, once, within ten minutes
     ConsoleLink(token::Who),
     /// List the upstreams' tools, and review changes to pinned ones
@@ -88,9 +93,7 @@ impl Common {
 
     fn load(&self) -> anyhow::Result<Config> {
         let config = Config::load(&Source::find(self.config.as_deref())?)?;
-        for warning in &config.warnings {
-            output::remark(format_args!("warning: {warning}"));
-        }
+        output::warn(&config.warnings);
         Ok(config)
     }
 }
@@ -108,6 +111,7 @@ fn main() -> ExitCode {
         Command::Check(check) => runtime::run(Some(1), check.run(&common)),
         Command::Explain(explain) => explain.run(&common),
         Command::Token(token) => runtime::run(Some(1), token.run(&common)),
+        Command::Approval(approval) => runtime::run(Some(1), approval.run(&common)),
         Command::ConsoleLink(who) => runtime::run(Some(1), console_link::run(&common, who)),
         Command::Tools(tools) => runtime::run(Some(1), tools.run(&common)),
         Command::Evidence(evidence) => runtime::run(Some(1), evidence.run(&common)),

@@ -67,3 +67,7 @@ pub(crate) fn connection(name: &str, url: &str, token: &str) -> io::Result<()> {
         serde_json::json!({ "mcpServers": { name: server } })
     ))
 }
+
+pub(crate) fn warn(warnings: &[impl Display]) {
+    warnings.iter().for_each(|warning| remark(format_args!("warning: {warning}")));
+}

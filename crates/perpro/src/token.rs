@@ -233,7 +233,7 @@ impl Revoke {
         if cut {
             let (kind, name) = selection.kind_and_name();
             output::remark(format_args!(
-                "Revoked {} minted tokens. What issuers have issued so far for the {kind} {} is refused too.",
+                "Revoked {} minted tokens. All else that was issued so far for the {kind} {} is refused too.",
                 revoked.len(),
                 Printable(name)
             ));

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use perpro_broker::HopReport;
 use perpro_core::{Access, Posture};
 use perpro_identity::Caller;
+use perpro_policy::Target;
 use perpro_wire::{Capabilities, Era, List};
 use serde::Serialize;
 
@@ -31,6 +33,11 @@ pub struct ToolSummary {
     pub shown: String,
     pub access: Access,
     pub withheld: bool,
+    #[serde(skip)]
+    pub target: Arc<Target>,
+    /// As the upstream listed it.
+    #[serde(skip)]
+    pub definition: Bytes,
 }
 
 impl Gateway {
@@ -60,6 +67,8 @@ impl Gateway {
                             shown: entry.shown.clone(),
                             access: entry.target.access(),
                             withheld: entry.is_withheld(route),
+                            target: entry.target.clone(),
+                            definition: entry.raw.clone(),
                         });
                         Ok((loaded.server.era, tools.collect()))
                     }

@@ -1,5 +1,6 @@
 //! The configuration. docs/configuration.md describes every setting.
 
+mod approvals;
 mod credentials;
 mod dispatch;
 mod issuers;
@@ -7,6 +8,7 @@ mod listener;
 mod people;
 mod rules;
 mod source;
+mod tests;
 mod upstreams;
 
 use std::collections::BTreeMap;
@@ -14,20 +16,21 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use etcetera::BaseStrategy;
-use perpro_core::{Access, LOCAL, Limits, Name, Qualified, Secret};
+use perpro_core::{Access, LOCAL, Limits, Name, Printable, Qualified, SEPARATOR, Secret};
 use perpro_identity::{DeploymentToken, IssuerSettings};
-use perpro_policy::{Patterns, Policy};
+use perpro_policy::{Patterns, Policy, Target, TargetKind};
 pub use perpro_settings::Problem;
 use perpro_settings::{Field, Notes, suggest};
 
 pub use listener::{Listener, Tls};
 pub use source::Source;
+pub use tests::Test;
 pub use upstreams::UpstreamConfig;
 
 use crate::people::Login;
 use crate::tokens::Minter;
 
-const TOP_KEYS: [&str; 18] = [
+const TOP_KEYS: [&str; 20] = [
     "listen",
     "public_url",
     "tls",
@@ -42,6 +45,8 @@ const TOP_KEYS: [&str; 18] = [
     "upstreams",
     "views",
     "rules",
+    "tests",
+    "approvals",
     "minters",
     "operations",
     "master_key",
@@ -70,6 +75,9 @@ pub struct Outline {
     pub logins: Vec<String>,
     pub upstreams: Vec<UpstreamOutline>,
     pub policy: Policy,
+    /// The groups that see all of their workspace's evidence.
+    pub auditors: Vec<Qualified>,
+    pub approvals_kept: Duration,
 }
 
 #[derive(Clone)]
@@ -88,6 +96,8 @@ pub struct Config {
     pub issuers: Vec<IssuerSettings>,
     pub upstreams: Vec<UpstreamConfig>,
     pub views: Vec<(String, Patterns)>,
+    pub approvals: crate::approvals::Settings,
+    pub tests: Vec<Test>,
     pub minters: Vec<Minter>,
     pub logins: Vec<Login>,
     /// The first encrypts.
@@ -101,10 +111,10 @@ pub struct Config {
     pub warnings: Vec<Problem>,
 }
 
-fn checked<T>(
-    source: &Source,
-    read: impl FnOnce(&Field<'_>) -> T,
-) -> Result<(T, Vec<Problem>), ConfigError> {
+/// With the warnings.
+type Checked<T> = Result<(T, Vec<Problem>), ConfigError>;
+
+fn checked<T>(source: &Source, read: impl FnOnce(&Field<'_>) -> T) -> Checked<T> {
     let notes = Notes::default();
     let read = read(Field::root(&source.tree, &notes).only(&TOP_KEYS));
     let problems = notes.problems.into_inner();
@@ -138,6 +148,15 @@ impl Outline {
         .map(|(outline, _)| outline)
     }
 
+    /// With its tests, and the likely mistakes in its rules.
+    pub fn load_with_tests(source: &Source) -> Checked<(Self, Vec<Test>)> {
+        checked(source, |root| {
+            let outline = Self::read(root, &section(root, "issuers"), &section(root, "upstreams"));
+            let tests = tests::read(root, &outline);
+            (outline, tests)
+        })
+    }
+
     fn read(
         root: &Field<'_>,
         issuers: &[(&str, Field<'_>)],
@@ -146,8 +165,8 @@ impl Outline {
         let state_dir =
             root.get("state_dir").map_or_else(|| default_state_dir(root), |field| field.path());
         let evidence = root.get("evidence");
-        let rotate_bytes = evidence.and_then(|evidence| {
-            evidence.only(&["rotate_bytes"]).number("rotate_bytes", 1024..=1 << 30)
+        let rotate_bytes = evidence.as_ref().and_then(|evidence| {
+            evidence.only(&["rotate_bytes", "auditors"]).number("rotate_bytes", 1024..=1 << 30)
         });
         let workspaces = root.get("workspaces").and_then(|field| field.list(name));
         let workspaces = workspaces.unwrap_or_else(|| vec![Name::default_workspace()]);
@@ -163,10 +182,12 @@ impl Outline {
             issuers.iter().map(|(name, _)| *name).chain([LOCAL]).map(String::from).collect();
         let upstreams: Vec<_> =
             upstreams.iter().map(|(name, field)| upstreams::outline(name, field)).collect();
-        let policy = rules::read(
-            root,
-            &rules::Known { workspaces: &workspaces, issuers: &issuers, upstreams: &upstreams },
-        );
+        let known =
+            rules::Known { workspaces: &workspaces, issuers: &issuers, upstreams: &upstreams };
+        let policy = rules::read(root, &known);
+        let auditors = evidence.and_then(|evidence| {
+            evidence.get("auditors")?.list(|group| rules::group(group, &known))
+        });
         let rotate_bytes = rotate_bytes.unwrap_or(64 << 20) as u64;
         Self {
             state_dir: state_dir.unwrap_or_default(),
@@ -177,6 +198,8 @@ impl Outline {
             logins,
             upstreams,
             policy,
+            auditors: auditors.unwrap_or_default(),
+            approvals_kept: approvals::kept(root),
         }
     }
 
@@ -190,6 +213,37 @@ impl Outline {
             ));
         }
         Qualified::new(issuer, id).map_err(|error| error.to_string())
+    }
+
+    /// What `upstream__name` names. Without `access`, a tool's is what `read_only` makes it.
+    pub fn target(
+        &self,
+        kind: TargetKind,
+        full: &str,
+        access: Option<Access>,
+    ) -> Result<Target, String> {
+        let split = full.split_once(SEPARATOR).and_then(|(upstream, name)| {
+            Some((self.upstreams.iter().find(|known| known.name == upstream)?, name))
+        });
+        let (upstream, name) = split.ok_or_else(|| {
+            let known: Vec<_> =
+                self.upstreams.iter().map(|upstream| format!("{}__", upstream.name)).collect();
+            format!(
+                "`{}` names no upstream; start it with one of: {}",
+                Printable(full),
+                known.join(", ")
+            )
+        })?;
+        match kind {
+            TargetKind::Tool => Ok(Target::tool(
+                &upstream.name,
+                name,
+                access.unwrap_or(upstream.access(name, (false, true))),
+            )),
+            TargetKind::Prompt => Ok(Target::prompt(&upstream.name, name)),
+            TargetKind::Resource => Target::resource(&upstream.name, name)
+                .ok_or_else(|| "a URI with a dot segment is always refused".into()),
+        }
     }
 
     /// The named workspace, or the only one that could be meant.
@@ -278,6 +332,8 @@ impl Config {
                 .filter_map(|((_, field), own)| upstreams::read(field, own, &outline, limits))
                 .collect(),
             views: section(root, "views").into_iter().filter_map(view).collect(),
+            approvals: approvals::read(root, outline.approvals_kept),
+            tests: tests::read(root, &outline),
             minters: dispatch::minters(root, &outline),
             logins: issuers.iter().filter_map(people::login).collect(),
             master_keys: people::master_keys(root),

@@ -8,7 +8,8 @@ use perpro_settings::{Field, suggest};
 
 const CALLER_KEYS: [&str; 7] =
     ["subjects", "groups", "issuers", "actors", "clients", "scopes", "workspaces"];
-const OTHER_KEYS: [&str; 9] = [
+const OTHER_KEYS: [&str; 10] = [
+    "approvers",
     "name",
     "effect",
     "deployment",
@@ -28,7 +29,7 @@ pub(super) struct Known<'a> {
 
 pub(super) fn read(root: &Field<'_>, known: &Known<'_>) -> Policy {
     let fields = root.get("rules").map(|rules| rules.items()).unwrap_or_default();
-    let (mut rules, mut names) = (Vec::new(), HashSet::new());
+    let (mut rules, mut sound, mut names) = (Vec::new(), Vec::new(), HashSet::new());
     for field in &fields {
         let Some(rule) = one(field, known) else { continue };
         if !names.insert(rule.name.clone()) {
@@ -38,6 +39,7 @@ pub(super) fn read(root: &Field<'_>, known: &Known<'_>) -> Policy {
             );
         }
         rules.push(rule);
+        sound.push(field);
     }
     let reader = Reader { known, confined: None, denies: true };
     let workspaces = |(name, upstream): (&str, Field<'_>)| {
@@ -53,7 +55,17 @@ pub(super) fn read(root: &Field<'_>, known: &Known<'_>) -> Policy {
             .chain(confinements)
             .map(|part| part.to_string()),
     );
-    Policy::new(rules, hash, confined)
+    let policy = Policy::new(rules, hash, confined);
+    let upstreams: Vec<_> = known.upstreams.iter().map(|upstream| &*upstream.name).collect();
+    for (rule, field) in policy.rules().iter().zip(sound) {
+        if let Some(why) = policy.why_dead(rule, &upstreams) {
+            field.warn(
+                format_args!("`{}` can never take effect: {why}", rule.name),
+                "correct it, or remove it",
+            );
+        }
+    }
+    policy
 }
 
 fn one(field: &Field<'_>, known: &Known<'_>) -> Option<Rule> {
@@ -61,10 +73,22 @@ fn one(field: &Field<'_>, known: &Known<'_>) -> Option<Rule> {
     let name = field
         .need("name", "name the rule: the evidence refers to it")
         .and_then(|name| name.string());
-    let effect = field.need("effect", r#"write effect = "allow" or "deny""#);
-    let effect = effect
-        .and_then(|effect| effect.choice(&[("allow", Effect::Allow), ("deny", Effect::Deny)]));
-    let reader = Reader { known, confined: None, denies: effect == Some(Effect::Deny) };
+    let effect = field.need("effect", r#"write effect = "allow", "deny" or "approve""#);
+    let effect = effect.and_then(|effect| {
+        effect.choice(&[
+            ("allow", Effect::Allow),
+            ("deny", Effect::Deny),
+            ("approve", Effect::Approve),
+        ])
+    });
+    let reader = Reader {
+        known,
+        confined: None,
+        denies: effect.is_some_and(|effect| effect != Effect::Allow),
+    };
+    if effect != Some(Effect::Approve) {
+        field.forbid(&["approvers"], "it applies only to an `approve` rule");
+    }
 
     let qualified = |key| field.get(key)?.list(|item| reader.qualified(item));
     let deployment = field.flag("deployment");
@@ -111,7 +135,14 @@ fn one(field: &Field<'_>, known: &Known<'_>) -> Option<Rule> {
             format_args!("add one of: {}, deployment", CALLER_KEYS.join(", ")),
         );
     }
-    Some(Rule { name: name?, effect: effect?, who, what, when })
+    Some(Rule {
+        name: name?,
+        effect: effect?,
+        who,
+        what,
+        when,
+        approvers: qualified("approvers").unwrap_or_default(),
+    })
 }
 
 struct Reader<'a> {
@@ -122,7 +153,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// An entry that can never match grants nothing in an `allow`, but is a hole in a `deny`.
+    /// An entry that can never match grants nothing in an `allow`, but is a hole in the others.
     fn never_matches(&self, field: &Field<'_>, cause: String, remedy: String) {
         if self.denies { field.complain(cause, remedy) } else { field.warn(cause, remedy) }
     }
@@ -231,4 +262,9 @@ impl Reader<'_> {
 /// Warns of a view's patterns that fit no upstream.
 pub(super) fn tools_of_view(list: &Field<'_>, known: &Known<'_>) -> Option<Patterns> {
     Reader { known, confined: None, denies: false }.names(list)
+}
+
+/// A group that is named outside a rule.
+pub(super) fn group(field: &Field<'_>, known: &Known<'_>) -> Option<Qualified> {
+    Reader { known, confined: None, denies: true }.qualified(field)
 }

@@ -10,7 +10,7 @@ use crate::people::Linking;
 use crate::sources::Sources;
 use perpro_settings::Field;
 
-const ANY_KEYS: [&str; 10] = [
+const ANY_KEYS: [&str; 11] = [
     "credential",
     "workspaces",
     "read_only",
@@ -18,6 +18,7 @@ const ANY_KEYS: [&str; 10] = [
     "trust_roots",
     "pin",
     "record",
+    "effect",
     "skip_schema",
     "timeout",
     "idle_timeout",
@@ -35,6 +36,8 @@ pub struct UpstreamConfig {
     pub linking: Option<Linking>,
     /// Arguments whose values go into the evidence.
     pub record: Vec<String>,
+    /// The same, for the result of a write.
+    pub effect: Vec<String>,
     pub skip_schema: Patterns,
     /// Whether listing uses each owner's own session, even when the gateway's would do.
     pub(crate) own_catalogs: bool,
@@ -127,6 +130,7 @@ pub(super) fn read(
         sources,
         linking: upstream.linking(),
         record: record.unwrap_or_default(),
+        effect: field.get("effect").and_then(|names| names.list(Field::string)).unwrap_or_default(),
         skip_schema,
         own_catalogs: false,
     })

@@ -68,7 +68,13 @@ fn is_usable(redirect: &str) -> bool {
             && url.fragment().is_none()
             && url.username().is_empty()
             && url.password().is_none();
-        safe && plain && !FORBIDDEN_SCHEMES.contains(&url.scheme())
+        // Such as `x-safari-https:` and `microsoft-edge:https://`, which open a site of any name.
+        let relays = url.path().contains("://")
+            || url.scheme().ends_with("-http")
+            || url.scheme().ends_with("-https");
+        let own = url.scheme().starts_with("http")
+            || !(url.is_special() || relays || url.scheme() == "intent");
+        safe && plain && own && !FORBIDDEN_SCHEMES.contains(&url.scheme())
     })
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use perpro_core::{Digest, Id, Identity, Qualified, Secret};
 use perpro_identity::MINTED_PREFIX;
 use perpro_store::Selection;
@@ -21,7 +21,7 @@ use crate::vault::{Found, Person, Stored, Stowed};
 pub(super) const GRANT_IDLE: Duration = Duration::from_secs(30 * 24 * 3600);
 const CODE_LIFETIME: Duration = Duration::from_secs(120);
 /// Time to read the consent page.
-const FRESH_ENOUGH: SignedDuration = SignedDuration::from_mins(5);
+const FRESH_ENOUGH: Duration = Duration::from_mins(5);
 const MOST_GRANTS: usize = 200;
 
 pub struct AuthorizationRequest {
@@ -160,7 +160,9 @@ impl Gateway {
     ) -> Result<Option<String>, Trouble> {
         let (Authorization { client, redirect, challenge, .. }, person, now) =
             (authorization, &visitor.person, Timestamp::now());
-        let (identity, renewable) = self.recheck(person, now - FRESH_ENOUGH).await?;
+        let login = self.logins.iter().find(|login| login.issuer == person.subject.issuer());
+        let fresh = login.map_or(FRESH_ENOUGH, |login| login.token_lifetime.min(FRESH_ENOUGH));
+        let (identity, renewable) = self.recheck(person, now - fresh).await?;
         let identity = Identity { client: Some(client.id.clone()), ..identity };
         if consents {
             let consent = Consent {
@@ -261,6 +263,9 @@ impl Gateway {
             self.end_grant(found.id(), "perpro").await?;
             return Err(grant.refuse("refresh_token_reused"));
         }
+        if retried {
+            record(&self.log, &grant.identity, "refresh_retried", found.id()).await?;
+        }
         let person = Person::of(&grant.identity).ok_or_else(|| grant.refuse("unknown_grant"))?;
         let (identity, _) =
             self.recheck(&person, began).await.map_err(|trouble| trouble.of(&grant.identity))?;
@@ -324,7 +329,15 @@ impl Gateway {
                 .token(Digest::of(token.as_bytes()))
                 .await?
                 .filter(|token| token.revoked.is_none())
-                .map(|token| token.id),
+                // Even one that has expired ends its grant.
+                .map(|token| {
+                    token
+                        .parent
+                        .filter(|_| {
+                            token.identity.is_signed_in() && token.identity.parent.is_none()
+                        })
+                        .unwrap_or(token.id)
+                }),
         };
         match id {
             Some(id) => self.end_grant(&id, "its holder").await,

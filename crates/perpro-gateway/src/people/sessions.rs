@@ -1,10 +1,14 @@
 //! The console's sessions. No bearer token opens one.
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use jiff::Timestamp;
 
 use perpro_core::{Digest, Identity, Secret};
 use serde::{Deserialize, Serialize};
 
+use super::sign_in::SignIn;
 use super::{Trouble, record};
 use crate::Gateway;
 use crate::tokens::{TokenError, from_now, new_secret};
@@ -91,6 +95,18 @@ impl Gateway {
         match self.vault.remove::<Link>(&id_of(code)).await? {
             true => self.open_session(&identity, "by a link").await,
             false => Err(spent()),
+        }
+    }
+
+    /// The visitor with their groups as the provider has them now, where it can be asked.
+    pub(crate) async fn as_of_now(
+        self: &Arc<Self>,
+        visitor: &Visitor,
+    ) -> Result<Identity, Trouble> {
+        let sign_in = self.vault.get::<SignIn>(&visitor.person.id(&[])).await?;
+        match sign_in.is_some_and(|found| found.value.tokens.refresh.is_some()) {
+            true => Ok(self.recheck(&visitor.person, Timestamp::now()).await?.0),
+            false => Ok(visitor.identity.clone()),
         }
     }
 

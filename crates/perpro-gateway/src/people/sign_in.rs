@@ -29,6 +29,13 @@ pub struct Login {
     pub token_lifetime: Duration,
 }
 
+impl Login {
+    /// Whether the access token is for an API, so that the userinfo endpoint may not take it.
+    fn names_api(&self) -> bool {
+        self.resource.is_some() || self.scope.as_ref().is_some_and(|scope| scope.contains('/'))
+    }
+}
+
 /// One for each person, whatever number of clients they have.
 #[derive(Serialize, Deserialize)]
 pub(super) struct SignIn {
@@ -38,6 +45,8 @@ pub(super) struct SignIn {
     pub(super) identity: Identity,
     /// When the provider last vouched for that identity.
     checked: Timestamp,
+    /// Whether the userinfo endpoint had a part in it, and so must from now on.
+    informed: bool,
 }
 
 impl Stored for SignIn {
@@ -47,6 +56,10 @@ impl Stored for SignIn {
 impl HasTokens for SignIn {
     fn tokens(&mut self) -> &mut Tokens {
         &mut self.tokens
+    }
+
+    fn signs_in(&self) -> Option<Person> {
+        Person::of(&self.identity)
     }
 }
 
@@ -142,7 +155,8 @@ impl Gateway {
         let id_claims = provider
             .id_claims(&id_token.0, login.auth.id().unwrap_or_default(), Some(&callback.state))
             .await?;
-        let identity = provider.identify(id_claims.clone(), &tokens.access.0).await?;
+        let (identity, informed) =
+            provider.identify(id_claims.clone(), &tokens.access.0, !login.names_api()).await?;
         let person = Person::of(&identity).ok_or_else(must_sign_in)?;
 
         let earlier = self
@@ -158,13 +172,27 @@ impl Gateway {
                     .depart(&authority, Purpose { insisted: true, ..trip.purpose }, true, &offline)
                     .map(Arrival::Again);
             }
-            (None, Some(_)) => {}
+            (None, Some(mut found)) => {
+                // Writing ends a lease, so it must hold that itself.
+                if !self.vault.lease(&found, 1).await? {
+                    return Err(Trouble::unavailable("provider_failed", "a refresh is under way"));
+                }
+                found.value = SignIn {
+                    id_claims,
+                    identity: identity.clone(),
+                    checked: Timestamp::now(),
+                    informed,
+                    ..found.value
+                };
+                self.vault.replace(&found).await?;
+            }
             _ => {
                 let sign_in = SignIn {
                     tokens,
                     id_claims,
                     identity: identity.clone(),
                     checked: Timestamp::now(),
+                    informed,
                 };
                 self.vault
                     .put(person.id(&[]), Some(&person), &sign_in, from_now(GRANT_IDLE))
@@ -214,8 +242,10 @@ impl Gateway {
             sign_in.id_claims =
                 provider.id_claims(&id_token.0, login.auth.id().unwrap_or_default(), None).await?;
         }
-        let identity =
-            provider.identify(sign_in.id_claims.clone(), &sign_in.tokens.access.0).await?;
+        let needed = sign_in.informed || !login.names_api();
+        let (identity, informed) =
+            provider.identify(sign_in.id_claims.clone(), &sign_in.tokens.access.0, needed).await?;
+        sign_in.informed = informed;
         if !person.is(&identity) {
             return Err(Trouble::forbidden(
                 "provider_refused",

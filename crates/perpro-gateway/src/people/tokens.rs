@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Gateway;
-use crate::vault::{Found, Stored, Stowed};
+use crate::vault::{Found, Person, Stored, Stowed};
 
 pub(super) const GRANT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Longer than a refresh takes, so that only a process that died loses it.
@@ -73,6 +73,11 @@ impl Tokens {
 
 pub(super) trait HasTokens: Stored {
     fn tokens(&mut self) -> &mut Tokens;
+
+    /// Whose clients and sessions end if these are withdrawn.
+    fn signs_in(&self) -> Option<Person> {
+        None
+    }
 }
 
 /// Where a code or a refresh token is redeemed, and for which resource.
@@ -136,6 +141,11 @@ impl Gateway {
         };
         if reply.as_ref().is_err_and(|failure| failure.error.as_deref().is_some_and(withdrawn)) {
             self.vault.take(&found).await.map_err(unstored)?;
+            if let Some(person) = found.value.signs_in() {
+                self.end_sign_in(&person)
+                    .await
+                    .map_err(|trouble| Cause::Unreachable.because(trouble.detail()))?;
+            }
             let (subject, workspace) = found.owner();
             self.store.touch(subject, workspace).await.map_err(unstored)?;
         } else {

@@ -36,6 +36,11 @@ impl Trouble {
         Self { status: StatusCode::FORBIDDEN, ..Self::invalid(cause, text) }
     }
 
+    /// For what does not exist, and for what they may not see.
+    pub(crate) fn missing(text: &str) -> Self {
+        Self { status: StatusCode::NOT_FOUND, ..Self::invalid("not_found", text) }
+    }
+
     pub(crate) fn unavailable(cause: &'static str, detail: impl Display) -> Self {
         tracing::warn!(cause, "{}", Printable(&detail));
         let text =

@@ -16,6 +16,8 @@ pub(crate) struct Permit<'a> {
     asked: &'a Asked,
     resolved: &'a Resolved,
     rule: &'a Rule,
+    /// The `approve` rules that match.
+    holds: Vec<&'a Rule>,
     arguments: Option<Keyed>,
 }
 
@@ -30,6 +32,10 @@ impl<'a> Permit<'a> {
 
     pub(super) fn rule(&self) -> &'a str {
         &self.rule.name
+    }
+
+    pub(super) fn holds(&self) -> &[&'a Rule] {
+        &self.holds
     }
 
     pub(super) fn arguments(&self) -> Option<Keyed> {
@@ -65,7 +71,7 @@ pub(crate) fn authorize<'a>(
         }
     };
     match Refusal::by_rules(verdict, || Told::plain(RefusalCode::Denied, sentence)) {
-        Ok(rule) => Ok(Permit { asked, resolved, rule, arguments }),
+        Ok((rule, holds)) => Ok(Permit { asked, resolved, rule, holds, arguments }),
         Err(refusal) => refuse(refusal),
     }
 }

@@ -1,34 +1,33 @@
 //! Obtains the credential, writes the decision, and sees to it that an outcome follows.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bytes::Bytes;
 use perpro_broker::Source;
 use perpro_core::{Credential, Id, Posture};
-use perpro_evidence::{Asker, Durability, Effect, Kind, Outcome, Record, Verdict, Written};
+use perpro_evidence::{Asker, Durability, Kind, Outcome, Record, Verdict, Write, Written};
 use perpro_identity::Caller;
 use perpro_policy::Target;
 use perpro_store::Posting;
 use perpro_upstream::{Fault, Reach};
-use perpro_wire::{Node, sse};
+
 use serde_json::json;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use super::Permit;
+use super::approve::Cleared;
+use super::fields::chosen;
 use super::spend::granted;
+use super::trace::Trace;
 use crate::Gateway;
 use crate::asked::Asked;
 use crate::pipeline::Resolved;
 use crate::refusal::{Refusal, Stop, Told, about};
 
-/// A longer value of a recorded argument is left out.
-const LONGEST_FIELD: usize = 1024;
-
 /// A permitted request with the credential that it will present.
 pub(crate) struct Brokered<'p, 'a> {
-    permit: &'p Permit<'a>,
+    permit: Cleared<'p, 'a>,
     source: &'a Source,
     posture: Posture,
     credential: Option<Credential>,
@@ -40,14 +39,15 @@ pub(crate) struct Committed<'a> {
     pub(super) resolved: &'a Resolved,
     pub(crate) credential: Option<Credential>,
     pub(crate) receipt: Receipt,
+    pub(super) trace: Trace,
     _written: Written,
 }
 
-impl<'a> Permit<'a> {
+impl<'p, 'a> Cleared<'p, 'a> {
     pub(crate) async fn broker(
-        &self,
+        self,
         deadline: tokio::time::Instant,
-    ) -> Result<Brokered<'_, 'a>, Box<Refusal>> {
+    ) -> Result<Brokered<'p, 'a>, Box<Refusal>> {
         let (Resolved { route, target, .. }, Asked { gateway, visit, .. }) =
             (self.resolved(), self.asked());
         let refuse = |failure| {
@@ -80,7 +80,7 @@ impl<'a> Brokered<'_, 'a> {
             gateway: gateway.clone(),
             caller: asked.visit.caller.clone(),
             target: target.clone(),
-            effectful: target.access().is_write() && resolved.arguments.is_some(),
+            writes: target.access().is_write() && resolved.arguments.is_some(),
             started: Instant::now(),
             state: State::Undecided,
             call,
@@ -90,15 +90,23 @@ impl<'a> Brokered<'_, 'a> {
         if let Some(claim) = round.map_or_else(|| self.permit.claim(call, operation), |_| None) {
             granted(gateway.ledger.post(claim).await?).map_err(|refusal| {
                 receipt.state = State::Settled;
-                refusal.about(target).with_arguments(self.permit.arguments())
+                self.permit.refuse(match self.permit.approval() {
+                    Some(approval) => refusal.awaiting(&approval.id, None),
+                    None => refusal,
+                })
             })?;
         }
+        let trace = Trace::of(asked, call);
         let written = {
             let arguments = resolved.arguments.as_ref().map(|arguments| arguments.node());
             let writes = target.access().is_write();
             let values =
                 arguments.filter(|_| writes).map(|arguments| gateway.digests.values(arguments));
-            let fields = arguments.and_then(|arguments| fields(arguments, &route.record));
+            let fields = arguments.and_then(|arguments| chosen(arguments, &route.record));
+            let approver = self.permit.approval().map(|approval| {
+                let all: BTreeSet<_> = approval.votes.iter().map(|vote| &*vote.approver).collect();
+                Vec::from_iter(all).join(", ")
+            });
             let decision = Record {
                 kind: Kind::Decision,
                 call: Some(call),
@@ -111,6 +119,9 @@ impl<'a> Brokered<'_, 'a> {
                     .mandates()
                     .find_map(|mandate| mandate.terms.objective.as_deref()),
                 rule: Some(self.permit.rule()),
+                approval: self.permit.approval().map(|approval| &*approval.id),
+                approver: approver.as_deref(),
+                trace: trace.joined(),
                 posture: Some(self.posture),
                 audience: self.source.audience(),
                 hops: Some(self.source.audiences()).filter(|hops| !hops.is_empty()),
@@ -127,27 +138,15 @@ impl<'a> Brokered<'_, 'a> {
         };
         (receipt.state, receipt.started) = (State::Unsent, Instant::now());
         let written = written.await.inspect_err(|_| receipt.state = State::Undecided)?;
-        Ok(Committed { asked, resolved, credential: self.credential, receipt, _written: written })
+        Ok(Committed {
+            asked,
+            resolved,
+            credential: self.credential,
+            receipt,
+            trace,
+            _written: written,
+        })
     }
-}
-
-/// The arguments that the operator chose to have recorded.
-fn fields(arguments: Node<'_>, names: &[String]) -> Option<Box<RawValue>> {
-    let field = |name: &String| {
-        let value =
-            name.split('.').try_fold(arguments, Node::get).or_else(|| arguments.get(name))?;
-        let value = match value.raw().len() {
-            ..=LONGEST_FIELD => value.bytes(),
-            length => format!(r#"{{"omitted_bytes":{length}}}"#).into(),
-        };
-        Some((Bytes::from(name.clone()), value))
-    };
-    let fields = Some(names.iter().filter_map(field).collect::<perpro_wire::Object>())
-        .filter(|fields| !fields.is_empty())?;
-    let mut json = Vec::new();
-    fields.write(&mut json);
-    sse::unfold(&mut json);
-    serde_json::from_slice(&json).ok()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -164,7 +163,7 @@ pub(crate) struct Receipt {
     gateway: Arc<Gateway>,
     caller: Caller,
     target: Arc<Target>,
-    effectful: bool,
+    writes: bool,
     call: Id,
     round: Option<u32>,
     operation: Option<Uuid>,
@@ -186,15 +185,21 @@ impl Receipt {
 
     /// Records the end of a round, while the call stays in flight.
     pub(super) fn pause(&self) {
-        self.note(Outcome::InputRequired, Effect::Unknown, Record::default());
+        self.note(Outcome::InputRequired, Write::Unknown, Record::default());
     }
 
     /// For a call that the upstream answered.
     pub(crate) fn settle(&mut self, outcome: Outcome, cause: Option<&str>) -> Id {
         // A tool that reports an error may have done half of its work.
-        let effect =
-            if outcome == Outcome::Completed { Effect::Committed } else { Effect::Unknown };
-        self.note(outcome, effect, Record { cause, ..Record::default() });
+        self.end(outcome, Write::Unknown, Record { cause, ..Record::default() })
+    }
+
+    pub(crate) fn complete(&mut self, effect: Option<&RawValue>) {
+        self.end(Outcome::Completed, Write::Committed, Record { effect, ..Record::default() });
+    }
+
+    fn end(&mut self, outcome: Outcome, write: Write, why: Record<'_>) -> Id {
+        self.note(outcome, write, why);
         self.state = State::Settled;
         self.call
     }
@@ -206,14 +211,14 @@ impl Receipt {
     pub(crate) fn fail_with(&mut self, fault: &Fault, told: Told) -> Stop {
         tracing::warn!(upstream = self.target.upstream(), call = %self.call, "{}", perpro_core::Printable(fault));
 
-        let (outcome, effect) = if fault.reach == Reach::Unknown {
-            (Outcome::Unknown, Effect::Unknown)
+        let (outcome, write) = if fault.reach == Reach::Unknown {
+            (Outcome::Unknown, Write::Unknown)
         } else {
-            (Outcome::Failed, Effect::None)
+            (Outcome::Failed, Write::None)
         };
         self.note(
             outcome,
-            effect,
+            write,
             Record {
                 code: told.code(),
                 cause: Some(fault.cause),
@@ -225,7 +230,7 @@ impl Receipt {
         Stop::Settled(self.call, told)
     }
 
-    fn note(&self, outcome: Outcome, effect: Effect, why: Record<'_>) {
+    fn note(&self, outcome: Outcome, write: Write, why: Record<'_>) {
         let record = Record {
             kind: Kind::Outcome,
             asker: Asker::new(self.caller.identity(), self.caller.credential()),
@@ -233,7 +238,7 @@ impl Receipt {
             round: self.round,
             operation: self.operation,
             outcome: Some(outcome),
-            effect: self.effectful.then_some(effect),
+            write: self.writes.then_some(write),
             micros: u64::try_from(self.started.elapsed().as_micros()).ok(),
             ..why
         };
@@ -241,13 +246,13 @@ impl Receipt {
             self.gateway.log.note(&about(&self.target, record));
         }
         if let Some(operation) = self.operation {
-            let [outcome, effect] = [json!(outcome), json!(effect)]
+            let [outcome, write] = [json!(outcome), json!(write)]
                 .map(|word| word.as_str().unwrap_or_default().to_owned());
             drop(self.gateway.ledger.post(Posting::Outcome {
                 call: self.call.to_string(),
                 operation: operation.to_string(),
                 outcome,
-                effect,
+                write,
             }));
         }
     }
@@ -255,11 +260,11 @@ impl Receipt {
 
 impl Drop for Receipt {
     fn drop(&mut self) {
-        let (outcome, effect) = match self.state {
-            State::Undecided | State::Unsent => (Outcome::Cancelled, Effect::None),
-            State::Sent => (Outcome::Unknown, Effect::Unknown),
+        let (outcome, write) = match self.state {
+            State::Undecided | State::Unsent => (Outcome::Cancelled, Write::None),
+            State::Sent => (Outcome::Unknown, Write::Unknown),
             State::Settled => return,
         };
-        self.note(outcome, effect, Record { cause: Some("cancelled"), ..Record::default() });
+        self.note(outcome, write, Record { cause: Some("cancelled"), ..Record::default() });
     }
 }

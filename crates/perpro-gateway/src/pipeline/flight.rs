@@ -41,7 +41,7 @@ pub(super) enum Landing {
 impl Flight {
     /// `round` holds the parameters that answer the round before.
     pub(super) fn dispatch(committed: Committed<'_>, method: Method, round: &Object) -> Self {
-        let Committed { asked, resolved, credential, receipt, .. } = committed;
+        let Committed { asked, resolved, credential, receipt, trace, .. } = committed;
         let mut params = resolved.params.clone();
         params.retain(|key| !matches!(key, b"inputResponses" | b"requestState"));
         let mut outgoing = Outgoing {
@@ -51,6 +51,7 @@ impl Flight {
             progress: asked.progress_token.is_some() && asked.visit.streams,
             ..Outgoing::new(method, params.into_iter().chain(round.clone()).collect())
         };
+        trace.mark(asked, &mut outgoing);
         if asked.era() == Era::Old && asked.session().is_none() {
             outgoing.capabilities = Capabilities::NONE;
         }

@@ -1,13 +1,16 @@
 //! The way of every request that reaches an upstream on a caller's behalf.
 
+mod approve;
 mod authorize;
 mod commit;
+mod fields;
 mod flight;
 mod resolve;
 mod results;
 mod rounds;
 mod spend;
 mod tasks;
+mod trace;
 
 use perpro_wire::{Era, Method};
 use tokio::time::{Instant, timeout_at};
@@ -16,6 +19,7 @@ use crate::Final;
 use crate::asked::Asked;
 use crate::prompt::PERSON_WAIT;
 use crate::refusal::Stop;
+pub(crate) use approve::Stage;
 use authorize::Permit;
 pub(crate) use authorize::authorize;
 use flight::{Flight, Landing};
@@ -56,6 +60,8 @@ async fn attempt(asked: &Asked, method: Method) -> Result<Final, Stop> {
     let mut round = Round::begin(asked, &permit, method)?;
     loop {
         let committed = permit
+            .approve(round.stage())
+            .await?
             .broker(deadline)
             .await?
             .commit(round.call, round.number, round.operation)

@@ -7,6 +7,7 @@ use perpro_upstream::{Fault, Response};
 use perpro_wire::{Abilities, Era, Method, Object, RpcError, Version, elements, meta, quote};
 
 use super::Resolved;
+use super::fields::effect;
 use super::flight::Flight;
 use super::rounds::input_request;
 use crate::Final;
@@ -61,7 +62,17 @@ pub(super) fn settle(
             )));
         }
         _ if result.is_true("isError") => _ = receipt.settle(Outcome::Failed, Some("tool_error")),
-        _ => _ = receipt.settle(Outcome::Completed, None),
+        _ => {
+            let names =
+                if resolved.target.access().is_write() { &*resolved.route.effect } else { &[] };
+            let effect = match method {
+                Method::GetTask => {
+                    result.object("result").and_then(|result| effect(&result, names))
+                }
+                _ => effect(&result, names),
+            };
+            receipt.complete(effect.as_deref());
+        }
     }
     match (era, asked.era()) {
         (Era::New, Era::Old) => {

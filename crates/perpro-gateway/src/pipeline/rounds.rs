@@ -7,15 +7,15 @@ use foldhash::HashMap;
 use futures_util::future::try_join_all;
 use http::StatusCode;
 use parking_lot::Mutex;
-use perpro_core::{Id, Owner};
+use perpro_core::{Digest, Id, Owner};
 use perpro_identity::Caller;
 use perpro_wire::{Abilities, Method, Object, RpcError, meta, quote};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::Permit;
 use super::flight::Flight;
+use super::{Permit, Stage};
 use crate::Final;
 use crate::asked::Asked;
 use crate::refusal::{Refusal, Stop, Told};
@@ -42,6 +42,7 @@ struct Waiting {
     call: Id,
     operation: Option<Uuid>,
     number: u32,
+    held_by: Digest,
     until: Instant,
     parked: Option<Box<Flight>>,
 }
@@ -90,6 +91,7 @@ pub(super) struct Round {
     pub(super) call: Id,
     pub(super) operation: Option<Uuid>,
     pub(super) number: u32,
+    held_by: Digest,
     /// `inputResponses` and the upstream's `requestState`, where there are any.
     pub(super) params: Object,
     pub(super) parked: Option<Box<Flight>>,
@@ -113,6 +115,7 @@ impl Round {
             call: Id::generate(),
             operation: if method.takes_input() { asked.operation()? } else { None },
             number: 1,
+            held_by: permit.held_by(),
             params: Object::new(),
             parked: None,
             progress: None,
@@ -147,9 +150,14 @@ impl Round {
             call: waiting.call,
             operation: waiting.operation,
             number: waiting.number + 1,
+            held_by: waiting.held_by,
             parked: waiting.parked,
             ..round
         })
+    }
+
+    pub(super) fn stage(&self) -> Stage {
+        if self.number == 1 { Stage::First(self.operation) } else { Stage::Later(self.held_by) }
     }
 
     /// Keeps an old server's call alive while a new client fetches the input.
@@ -183,7 +191,7 @@ impl Round {
             quote(&state.ok_or_else(|| self.give_up("The request state could not be sealed"))?),
         );
         wanted.set("resultType", r#""input_required""#);
-        let (Self { call, operation, number, parked, .. }, caller) =
+        let (Self { call, operation, number, held_by, parked, .. }, caller) =
             (self, asked.visit.caller.clone());
         gateway.rounds.add(
             owner,
@@ -193,6 +201,7 @@ impl Round {
                 call,
                 operation,
                 number,
+                held_by,
                 until: Instant::now() + INPUT_WAIT,
                 parked,
             },

@@ -1,13 +1,14 @@
-//! What a call uses up, once for all of its rounds: budgets and its operation id.
+//! What a call uses up, once for all of its rounds: budgets, its approval and its operation id.
 
-use jiff::Timestamp;
 use perpro_core::{Digest, Id, RefusalCode};
 use perpro_store::{Answer, Operation, Posting};
 use perpro_wire::{Object, quote};
 use uuid::Uuid;
 
 use super::Permit;
+use super::approve::Cleared;
 use crate::refusal::{Refusal, Told};
+use crate::tokens::from_now;
 
 impl Permit<'_> {
     /// Of the request and its arguments.
@@ -22,27 +23,33 @@ impl Permit<'_> {
         ])
     }
 
+    pub(super) fn operation(&self, id: Uuid) -> Operation {
+        let asked = self.asked();
+        let owner = asked.identity().owner_under(None);
+        Operation {
+            id: id.to_string(),
+            binding: Digest::of_parts([owner.as_bytes(), self.binding().as_bytes()]).to_string(),
+            expires: from_now(asked.gateway.operations_kept),
+        }
+    }
+}
+
+impl Cleared<'_, '_> {
     /// `None` if it uses up nothing, and so needs no database.
     pub(super) fn claim(&self, call: Id, operation: Option<Uuid>) -> Option<Posting> {
         let asked = self.asked();
-        let budgeted =
-            asked.identity().mandates().filter(|mandate| mandate.terms.max_calls.is_some());
-        let budgets: Vec<_> = budgeted.map(|mandate| mandate.id.clone()).collect();
-        let operation = operation.map(|id| Operation {
-            id: id.to_string(),
-            binding: Digest::of_parts([
-                asked.identity().owner_under(None).as_bytes(),
-                self.binding().as_bytes(),
-            ])
-            .to_string(),
-            expires: Timestamp::now()
-                .checked_add(asked.gateway.operations_kept)
-                .unwrap_or(Timestamp::MAX),
-        });
         let counts = asked.method.is_some_and(|method| method.takes_input());
-        (counts && (operation.is_some() || !budgets.is_empty())).then(|| Posting::Claim {
+        let budgeted = asked
+            .identity()
+            .mandates()
+            .filter(|mandate| counts && mandate.terms.max_calls.is_some());
+        let budgets: Vec<_> = budgeted.map(|mandate| mandate.id.clone()).collect();
+        let operation = operation.map(|id| self.operation(id));
+        let approval = self.approval().map(|approval| approval.id.clone());
+        (operation.is_some() || approval.is_some() || !budgets.is_empty()).then(|| Posting::Claim {
             call: call.to_string(),
             budgets,
+            approval,
             operation,
         })
     }
@@ -56,6 +63,10 @@ pub(super) fn granted(answer: Answer) -> Result<(), Box<Refusal>> {
             Refusal::new(Told::plain(RefusalCode::BudgetExhausted, sentence), "budget_exhausted")
                 .because(format_args!("of the mandate {mandate}"))
         }
+        Answer::Unapproved => {
+            let sentence = "The approval for this call has just been used by an identical call, or has ended, so this one did not run. Check before you repeat it.";
+            Refusal::new(Told::plain(RefusalCode::Denied, sentence), "approval_spent")
+        }
         Answer::Conflict => {
             let sentence = "This operation id was used for something else, so the call did not run. Use a new one.";
             Refusal::new(
@@ -63,8 +74,8 @@ pub(super) fn granted(answer: Answer) -> Result<(), Box<Refusal>> {
                 "operation_conflict",
             )
         }
-        Answer::Repeated { call, outcome, effect } => {
-            let advice = match (&*outcome, &*effect) {
+        Answer::Repeated { call, outcome, write } => {
+            let advice = match (&*outcome, &*write) {
                 ("unknown", _) => "It may still be running, and may or may not have taken effect.",
                 (_, "none") => "It did not run; to try again, use a new operation id.",
                 _ => "Do not send it again.",
@@ -75,7 +86,7 @@ pub(super) fn granted(answer: Answer) -> Result<(), Box<Refusal>> {
             let first = Object::new()
                 .with("first_call", quote(&call))
                 .with("outcome", quote(&outcome))
-                .with("effect", quote(&effect));
+                .with("write", quote(&write));
             Refusal::new(
                 Told::Code(RefusalCode::OperationRepeated, sentence, first),
                 "operation_repeated",

@@ -17,6 +17,7 @@ use perpro_wire::Node;
 use crate::Target;
 pub(crate) use prepare::Author;
 use prepare::Needs;
+pub use prepare::Use;
 
 const LONGEST_SOURCE: usize = 4096;
 const MOST_ITERATIONS: u64 = 100_000;
@@ -97,6 +98,18 @@ impl Condition {
             })?;
         let needs = prepare::prepare(&mut expression, &ENV, author)?;
         Ok(Self { expression, needs, longest_loop })
+    }
+
+    /// The arguments that it names, as dotted paths.
+    pub fn arguments(&self) -> impl Iterator<Item = (&str, Use)> {
+        self.needs.named.iter().map(|(path, how)| (path.as_str(), *how))
+    }
+
+    /// Whether it reads nothing, and is false.
+    pub fn never_holds(&self) -> bool {
+        let answer = || Value::resolve(&self.expression, &Context::with_env(ENV.clone()));
+        !(self.reads_caller() || self.reads_call() || self.needs.tool)
+            && answer() == Ok(Value::Bool(false))
     }
 
     pub(crate) fn reads_caller(&self) -> bool {

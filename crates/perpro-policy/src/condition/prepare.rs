@@ -57,11 +57,21 @@ impl Need {
 pub(super) struct Needs {
     pub(super) args: Option<Need>,
     pub(super) caller: Option<Need>,
+    /// The arguments that it names, as dotted paths.
+    pub(super) named: BTreeMap<String, Use>,
     pub(super) tool: bool,
     pub(super) now: bool,
     pub(super) loops: bool,
     /// Compiled once, each under the name of a variable.
     pub(super) patterns: Vec<(String, Pattern)>,
+}
+
+/// What a condition does with an argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Use {
+    Reads,
+    /// Asks whether it is there, whether or not it then reads it.
+    Guards,
 }
 
 /// Who wrote a condition.
@@ -162,7 +172,10 @@ impl Walk<'_> {
         };
         match *root {
             _ if self.bound.iter().any(|name| name == root) => {}
-            "args" => self.needs.args.get_or_insert_with(Need::nothing).add(rest, whole),
+            "args" => {
+                self.needs.args.get_or_insert_with(Need::nothing).add(rest, whole);
+                self.name(rest, if whole { Use::Reads } else { Use::Guards });
+            }
             "caller" => {
                 among(&CALLER_FIELDS)?;
                 self.needs.caller.get_or_insert_with(Need::nothing).add(rest, whole);
@@ -179,6 +192,13 @@ impl Walk<'_> {
         Ok(())
     }
 
+    fn name(&mut self, path: &[&str], how: Use) {
+        if !path.is_empty() {
+            let known = self.needs.named.entry(path.join(".")).or_insert(how);
+            *known = how.max(*known);
+        }
+    }
+
     fn deny_callers(&self, found: bool, what: &str) -> Result<(), String> {
         if found && self.author == Author::Caller {
             Err(format!("a mandate's condition cannot have {what}"))
@@ -188,6 +208,17 @@ impl Walk<'_> {
     }
 
     fn call(&mut self, call: &mut CallExpr) -> Result<(), String> {
+        let keyed = match (call.func_name.as_str(), call.args.as_slice()) {
+            (operators::IN, [key, holder]) => Some((holder, key, Use::Guards)),
+            (operators::INDEX, [holder, key]) => Some((holder, key, Use::Reads)),
+            _ => None,
+        };
+        if let Some((holder, key, how)) = keyed
+            && let (Some(["args"]), Expr::Literal(LiteralValue::String(key))) =
+                (path(&holder.expr).as_deref(), &key.expr)
+        {
+            self.name(&[key.inner()], how);
+        }
         self.sums += usize::from(call.func_name == operators::ADD);
         self.deny_callers(self.sums > MOST_SUMS, "so many `+`")?;
         self.deny_callers(

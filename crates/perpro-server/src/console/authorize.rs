@@ -20,6 +20,7 @@ struct Consent<'a> {
 pub(super) fn destination(redirect: &str) -> String {
     match Url::parse(redirect) {
         Ok(url) if url.scheme() == "https" => url.host_str().unwrap_or_default().to_owned(),
+        Ok(url) if url.scheme() != "http" => format!("whichever app opens {}: links", url.scheme()),
         _ => "a program on this device".into(),
     }
 }

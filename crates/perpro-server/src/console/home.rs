@@ -13,6 +13,8 @@ use crate::form::Form;
 struct Home<'a> {
     visitor: &'a Visitor,
     overview: Overview,
+    /// Each with whether it waits for this visitor.
+    approvals: Vec<(perpro_store::Approval, bool)>,
     url: &'a str,
 }
 
@@ -26,6 +28,7 @@ pub(super) async fn serve(browser: &Browser<'_>, visitor: &Visitor, form: Option
         return Ok(page(&Home {
             visitor,
             overview: gateway.overview(visitor).await?,
+            approvals: gateway.pending_approvals(visitor).await?,
             url: gateway.public_url(),
         }));
     };

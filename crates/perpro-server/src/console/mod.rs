@@ -1,8 +1,10 @@
 //! The pages that people see. Only a cookie opens them, never a bearer token.
 
+mod approval;
 mod authorize;
 mod browser;
 mod connect;
+mod evidence;
 mod home;
 mod sign_in;
 
@@ -28,7 +30,8 @@ pub(crate) async fn serve(
     head: &Parts,
     body: Incoming,
 ) -> Response {
-    let takes_forms = matches!(page, Page::Home | Page::Enter | Page::Authorize | Page::Connect);
+    let takes_forms =
+        matches!(page, Page::Home | Page::Enter | Page::Authorize | Page::Connect | Page::Approval);
     let form = match head.method {
         Method::GET => None,
         Method::POST if takes_forms => {
@@ -55,6 +58,23 @@ pub(crate) async fn serve(
                 .as_visitor(form, async |visitor, form| {
                     connect::serve(&browser, visitor, name, form).await
                 })
+                .await
+        }
+        Page::Approval => {
+            browser
+                .as_visitor(form, async |visitor, form| {
+                    approval::serve(&browser, visitor, name, form).await
+                })
+                .await
+        }
+        Page::Evidence => {
+            browser
+                .as_visitor(form, async |visitor, _| evidence::search(&browser, visitor).await)
+                .await
+        }
+        Page::Call => {
+            browser
+                .as_visitor(form, async |visitor, _| evidence::call(&browser, visitor, name).await)
                 .await
         }
         Page::Connected => {

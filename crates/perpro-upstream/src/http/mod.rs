@@ -16,7 +16,7 @@ use perpro_core::{Credential, Material};
 use perpro_http::{Address, Client, SendError};
 use perpro_wire::{Message, mirror};
 
-use crate::{Endpoint, Fault, Outgoing, Settings};
+use crate::{Endpoint, Fault, Settings};
 pub(crate) use answers::Answers;
 pub(crate) use standing::hold_stream;
 
@@ -60,22 +60,17 @@ impl Connection {
         }
     }
 
-    /// `mirrored` is given for the new era.
     pub(crate) fn request(
         self: &Arc<Self>,
         message: &Message,
-        mirrored: Option<&Outgoing>,
+        own: HeaderMap,
         credential: Option<&Credential>,
     ) -> Answers {
         let opens = matches!(message, Message::Request { method, .. } if method == "initialize");
-        let mut mirror = HeaderMap::new();
-        if let Some(outgoing) = mirrored {
-            mirror.reserve(12);
-            outgoing.mirror(&mut mirror);
-        }
+
         answers::of(
             self.clone(),
-            self.headers(mirror),
+            self.headers(own),
             message.encode().into(),
             credential.cloned(),
             opens,

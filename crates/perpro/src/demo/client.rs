@@ -53,15 +53,6 @@ impl Client {
             .context("the answer has no token")
     }
 
-    /// The HTTP status that a request for the tools gets.
-    pub(super) async fn status(&self) -> anyhow::Result<StatusCode> {
-        match self.send("tools/list", None, json!({})).await.map_err(anyhow::Error::downcast) {
-            Ok(_) => Ok(StatusCode::OK),
-            Err(Ok(FetchError::Status(status))) => Ok(status),
-            Err(error) => Err(error.map_or_else(|other| other, Into::into)),
-        }
-    }
-
     async fn send(
         &self,
         method: &str,
@@ -82,5 +73,13 @@ impl Client {
             request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose()));
         }
         Ok(self.http.fetch(&self.address, request.body(body.to_string().into())?).await?)
+    }
+}
+
+/// The HTTP status with which a request was turned away.
+pub(super) fn status(error: anyhow::Error) -> anyhow::Result<StatusCode> {
+    match error.downcast()? {
+        FetchError::Status(status) => Ok(status),
+        other => Err(other.into()),
     }
 }

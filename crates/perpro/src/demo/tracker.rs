@@ -1,5 +1,8 @@
-//! The demo's upstream: an issue tracker that believes nothing but the gateway's assertion.
+//! The demo's upstream: an issue tracker that takes only its own tokens, and trades them for the
+//! gateway's assertions.
 
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -11,15 +14,17 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use perpro_core::{Limits, Name};
+use perpro_core::{Digest, Limits, Name};
 use perpro_http::{Address, read_body};
 use perpro_identity::{IssuerSettings, KeySource, Verifier, Workspace};
 use perpro_wire::{RpcError, Version};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
+const ACCOUNTS: [&str; 2] = ["corp:alice", "corp:bob"];
+
 /// Trusts assertions that the gateway signed for this tracker.
-pub(super) fn verifier(gateway: &str, audience: &str) -> anyhow::Result<Verifier> {
+fn verifier(gateway: &str, audience: &str) -> anyhow::Result<Verifier> {
     let (address, workspace) = (Address::parse(gateway, false)?, Name::default_workspace());
     let issuer = IssuerSettings {
         name: "gateway".into(),
@@ -37,37 +42,82 @@ pub(super) fn verifier(gateway: &str, audience: &str) -> anyhow::Result<Verifier
     Ok(Verifier::start(vec![issuer], None, vec![workspace], Limits::CEILING, &Default::default()))
 }
 
-struct Tracker {
+pub(super) struct Tracker {
     verifier: Verifier,
+    /// Each account, by its token.
+    tokens: HashMap<String, &'static str>,
     issues: Mutex<Vec<String>>,
+    calls: AtomicUsize,
 }
 
-pub(super) async fn serve(socket: TcpListener, verifier: Verifier) {
-    let tracker = Arc::new(Tracker { verifier, issues: Mutex::default() });
-    while let Ok((stream, _)) = socket.accept().await {
-        let tracker = tracker.clone();
-        let service = service_fn(move |request| tracker.clone().answer(request));
-        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
-    }
+fn answer(status: StatusCode, body: Value) -> anyhow::Result<Response<Full<Bytes>>> {
+    Ok(Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, "application/json")
+        .body(body.to_string().into())?)
 }
 
 impl Tracker {
+    pub(super) fn start(
+        socket: TcpListener,
+        gateway: &str,
+        audience: &str,
+    ) -> anyhow::Result<Arc<Self>> {
+        let account = |name| Some((Digest::of(&perpro_core::random::<32>()?).to_string(), name));
+        let tracker = Arc::new(Self {
+            verifier: verifier(gateway, audience)?,
+            tokens: ACCOUNTS.into_iter().filter_map(account).collect(),
+            issues: Mutex::default(),
+            calls: AtomicUsize::new(0),
+        });
+        let served = tracker.clone();
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = socket.accept().await {
+                let tracker = served.clone();
+                let service = service_fn(move |request| tracker.clone().answer(request));
+                tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+            }
+        });
+        Ok(tracker)
+    }
+
+    /// How many times a tool has run.
+    pub(super) fn calls(&self) -> usize {
+        self.calls.load(Ordering::SeqCst)
+    }
+
+    async fn exchange(&self, form: &[u8]) -> Option<Value> {
+        let (_, assertion) =
+            form_urlencoded::parse(form).find(|(key, _)| key == "subject_token")?;
+        let caller = self.verifier.verify(&assertion).await.ok()?;
+        let person = caller.identity().principal.name().trim_start_matches("gateway:");
+        let (token, _) = self.tokens.iter().find(|(_, account)| **account == person)?;
+        let kind = "urn:ietf:params:oauth:token-type:access_token";
+        Some(
+            json!({ "access_token": token, "token_type": "Bearer", "issued_token_type": kind, "expires_in": 3600 }),
+        )
+    }
+
     async fn answer(
         self: Arc<Self>,
         request: Request<Incoming>,
     ) -> anyhow::Result<Response<Full<Bytes>>> {
-        let token = request
-            .headers()
+        let (head, body) = request.into_parts();
+        let body = read_body(body, 1 << 20).await?;
+        if head.uri.path() == "/token" {
+            return match self.exchange(&body).await {
+                Some(issued) => answer(StatusCode::OK, issued),
+                None => answer(StatusCode::BAD_REQUEST, json!({ "error": "invalid_grant" })),
+            };
+        }
+        let token = head
+            .headers
             .get(AUTHORIZATION)
             .and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
-        let Ok(caller) = self.verifier.verify(token.unwrap_or_default()).await else {
-            return Ok(Response::builder()
-                .status(StatusCode::UNAUTHORIZED)
-                .body(Full::default())?);
+        let Some(person) = token.and_then(|token| self.tokens.get(token)) else {
+            return answer(StatusCode::UNAUTHORIZED, json!({}));
         };
-        let person = caller.identity().principal.name().trim_start_matches("gateway:");
-        let message: Value =
-            serde_json::from_slice(&read_body(request.into_body(), 1 << 20).await?)?;
+        let message: Value = serde_json::from_slice(&body)?;
         let id = message.get("id");
         let reply = match self.result(&message, person) {
             Some(result) => json!({ "jsonrpc": "2.0", "id": id, "result": result }),
@@ -75,9 +125,7 @@ impl Tracker {
                 json!({ "jsonrpc": "2.0", "id": id, "error": { "code": RpcError::METHOD_NOT_FOUND, "message": "Not found" } })
             }
         };
-        Ok(Response::builder()
-            .header(CONTENT_TYPE, "application/json")
-            .body(reply.to_string().into())?)
+        answer(StatusCode::OK, reply)
     }
 
     fn result(&self, message: &Value, person: &str) -> Option<Value> {
@@ -89,6 +137,7 @@ impl Tracker {
             json!({ "name": name, "description": description, "inputSchema": { "type": "object", "properties": strings, "required": properties } })
         };
         let mut issues = self.issues.lock().unwrap_or_else(PoisonError::into_inner);
+        self.calls.fetch_add(usize::from(text("/method") == "tools/call"), Ordering::SeqCst);
         Some(match (text("/method"), text("/params/name")) {
             ("server/discover", _) => json!({
                 "resultType": "complete", "ttlMs": 0, "cacheScope": "public",
@@ -113,10 +162,16 @@ impl Tracker {
             ("tools/call", "create_issue") => {
                 let (project, title) =
                     (text("/params/arguments/project"), text("/params/arguments/title"));
-                let issue =
-                    format!("{project} #{}, \"{title}\", filed by {person}.", issues.len() + 1);
+                let key = format!(
+                    "{}-{}",
+                    perpro_core::clip(project, 3).to_uppercase(),
+                    issues.len() + 1
+                );
+                let issue = format!("{key}, \"{title}\", filed by {person}.");
                 issues.push(issue.clone());
-                said(issue)
+                let mut result = said(issue);
+                result.as_object_mut()?.insert("structuredContent".into(), json!({ "key": key }));
+                result
             }
             _ => return None,
         })

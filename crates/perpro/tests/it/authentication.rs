@@ -136,6 +136,9 @@ async fn every_route_has_a_known_answer_for_strangers() {
         ("/console/style.css", 200, 405),
         ("/console/sign-in", 403, 405),
         ("/console/enter", 400, 400),
+        ("/console/approvals/{name}", 303, 303),
+        ("/console/evidence", 303, 405),
+        ("/console/evidence/{name}", 303, 405),
         ("/console/connect/{name}", 303, 303),
         ("/console/connect/{name}/callback", 303, 405),
     ];

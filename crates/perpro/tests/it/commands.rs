@@ -9,8 +9,12 @@ async fn the_demo_shows_every_scene_and_exits() {
     let scenes = [
         "Alice (eng):    tracker__search_issues, tracker__create_issue\n",
         "Bob (support):  tracker__search_issues\n",
-        "filed by local:alice",
-        "deny, denied_by_rule, rule not-in-security",
+        "SEC-2, \"Rotate the staging key\", filed by corp:alice",
+        "Objective     Report the leaked staging key",
+        "deny, no_rule",
+        "deny, wrong_audience",
+        "deny, expired",
+        "approve, approval_pending",
         "deny, budget_exhausted",
         "The evidence is intact",
     ];

@@ -57,7 +57,7 @@ async fn the_decision_is_in_the_file_before_the_upstream_is_called() {
     assert_has(&records[0], decision);
     assert_has(
         &records[1],
-        json!({ "kind": "outcome", "outcome": "completed", "effect": "committed" }),
+        json!({ "kind": "outcome", "outcome": "completed", "write": "committed" }),
     );
 
     assert!(!gateway.stored().contains("ENG-482"));

@@ -82,7 +82,7 @@ async fn a_call_that_may_have_run_is_never_sent_again() {
             let outcome = gateway.record(json!({ "kind": "outcome", "call": call })).await;
             assert_has(
                 &outcome,
-                json!({ "outcome": "unknown", "effect": "unknown", "cause": fault }),
+                json!({ "outcome": "unknown", "write": "unknown", "cause": fault }),
             );
         }
 
@@ -169,5 +169,5 @@ async fn a_call_whose_client_has_left_gets_its_outcome_when_the_gateway_stops() 
         () = until("it is sent", async || !upstream.calls().is_empty()) => {}
     }
     gateway.stop().await;
-    assert_eq!(gateway.records(&json!({ "kind": "outcome", "effect": "unknown" })).await.len(), 1);
+    assert_eq!(gateway.records(&json!({ "kind": "outcome", "write": "unknown" })).await.len(), 1);
 }

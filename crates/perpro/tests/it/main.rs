@@ -2,6 +2,7 @@
 //! Run them with `scripts/test`, which installs the clients and servers that they use.
 #![cfg(test)]
 
+mod approvals;
 mod authentication;
 mod bridging;
 mod browser;
@@ -21,6 +22,7 @@ mod dispatchers;
 mod evidence;
 mod faults;
 mod fidelity;
+mod history;
 mod hops;
 mod issuers;
 mod mandates;
@@ -28,6 +30,7 @@ mod operations;
 mod ownership;
 mod pinning;
 mod revocation;
+mod rule_tests;
 mod rules;
 mod sdks;
 mod sign_in;

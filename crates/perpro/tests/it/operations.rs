@@ -39,7 +39,7 @@ async fn fifty_sends_have_one_effect_also_across_a_restart() {
         by_header.call_verbatim("up__write", r#"{ "b": "\u0078", "a": 1 }"#).await.last().await;
     assert_has(
         told(&again),
-        json!({ "first_call": first, "outcome": "completed", "effect": "committed" }),
+        json!({ "first_call": first, "outcome": "completed", "write": "committed" }),
     );
 
     let reuses = [
@@ -111,10 +111,10 @@ async fn a_timeout_reaches_the_server_and_a_call_cancelled_unsent_is_recorded_so
         _ = send(&stalled, "slow__write", json!({})) => panic!("it answered"),
         _ = gateway.record(json!({ "kind": "decision", "operation": ID })) => {}
     }
-    gateway.record(json!({ "operation": ID, "outcome": "cancelled", "effect": "none" })).await;
+    gateway.record(json!({ "operation": ID, "outcome": "cancelled", "write": "none" })).await;
     assert_has(
         told(&send(&stalled, "slow__write", json!({})).await),
-        json!({ "outcome": "cancelled", "effect": "none" }),
+        json!({ "outcome": "cancelled", "write": "none" }),
     );
     assert_eq!(upstream.calls().len(), 1);
 }

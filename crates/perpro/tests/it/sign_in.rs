@@ -193,9 +193,15 @@ async fn a_request_that_is_not_in_order_goes_nowhere() {
     );
 
     let long = format!("https://app.example/{}", "a".repeat(1000));
-    for redirect in
-        ["http://app.example/cb", "javascript:alert(1)", "https://app.example/#x", &long]
-    {
+    for redirect in [
+        "http://app.example/cb",
+        "javascript:alert(1)",
+        "https://app.example/#x",
+        "ftp://app.example/x",
+        "x-safari-https://app.example/x",
+        "microsoft-edge:https://app.example/x",
+        &long,
+    ] {
         let (status, answer) = rig
             .gateway
             .api("", Method::POST, "/oauth/register", json!({ "redirect_uris": [redirect] }))
@@ -235,6 +241,7 @@ async fn a_lost_refresh_can_be_retried_and_a_replayed_one_ends_the_grant() {
     let (_, lost) = rig.refresh(&first).await;
     assert_ne!(lost["refresh_token"], first["refresh_token"]);
     let (_, second) = rig.refresh(&first).await;
+    rig.gateway.record(json!({ "subject": "corp:alice", "cause": "refresh_retried" })).await;
     assert_eq!(rig.using(&second).status().await, 200);
 
     assert_eq!(rig.refresh(&first).await.0, 400);
@@ -272,8 +279,8 @@ async fn each_refresh_asks_the_provider_and_only_its_refusal_signs_out() {
     let mut rig = Rig::usual().await;
     let tokens = rig.tokens().await;
     // With `/me` down, the provider's refresh succeeds and the step after it fails.
-    for path in ["/token", "/me"] {
-        rig.login.control(json!({ "down": [path] })).await;
+    for (path, status) in [("/token", 503), ("/me", 503), ("/me", 403)] {
+        rig.login.control(json!({ "down": [path], "status": status })).await;
         assert_has(&rig.refresh(&tokens).await.1, json!({ "error": "temporarily_unavailable" }));
     }
     rig.login.control(json!({ "down": [], "groups": { "alice": ["sales"] } })).await;
@@ -429,4 +436,76 @@ fn only_the_internet_is_public() {
             assert_eq!(perpro_http::is_public(address.parse().unwrap()), public, "{address}");
         }
     }
+}
+
+#[tokio::test]
+async fn a_second_sign_in_brings_the_groups_of_its_own_time() {
+    let mut rig = Rig::usual().await;
+    rig.tokens().await;
+    rig.login.control(json!({ "groups": { "alice": ["sales"] } })).await;
+    rig.alice = Person::new("alice");
+    let tokens = rig.tokens().await;
+    assert!(rig.using(&tokens).tools().await.is_empty());
+}
+
+#[tokio::test]
+async fn revoking_one_access_token_ends_the_others_of_its_grant() {
+    let mut rig = Rig::usual().await;
+    let first = rig.tokens().await;
+    let (_, second) = rig.refresh(&first).await;
+    let id = rig.gateway.record(json!({ "cause": "minted" })).await["credential"].clone();
+    rig.gateway.json(&["token", "revoke", id.as_str().unwrap()]).await;
+    assert_eq!([rig.using(&first).status().await, rig.using(&second).status().await], [401; 2]);
+}
+
+#[tokio::test]
+async fn an_expired_access_token_still_ends_its_grant() {
+    let setup = Setup::bare().env("PERPRO_ISSUERS__CORP__LOGIN__TOKEN_LIFETIME", "3s");
+    let mut rig = Rig::with(setup, "", "credential.from = 'assertion'\n").await;
+    let tokens = rig.tokens().await;
+    until("it has expired", async || rig.using(&tokens).status().await == 401).await;
+    let form = format!("token={}", tokens["access_token"].as_str().unwrap());
+    assert_eq!(rig.gateway.api("", Method::POST, "/oauth/revoke", form).await.0, 200);
+    assert_eq!(rig.refresh(&tokens).await.0, 400);
+}
+
+#[tokio::test]
+async fn a_leaver_is_signed_out_when_a_call_is_the_first_to_hear_of_it() {
+    let (login, upstream) = (Login::start(4).await, Mock::start().await);
+    let sts = Server::start(|_| {
+        Answer::json(200, json!({ "access_token": "traded", "token_type": "Bearer" }))
+    })
+    .await;
+    let hop = format!(
+        "credential.from = 'caller'\ncredential.hops = [{{ kind = 'token-exchange', token_url = '{}' }}]\n",
+        sts.origin
+    );
+    let toml = login.toml() + &upstream.entry("up") + &hop + &allow_all(&["corp"]);
+    let gateway = Setup::new(&toml).env("SECRET", CLIENT_SECRET).start().await;
+    let client = register(&gateway, "Editor", &[REDIRECT]).await;
+    let mut rig = Rig { login, upstream, gateway, client, alice: Person::new("alice") };
+    let (calling, idle) = (rig.tokens().await, rig.tokens().await);
+    rig.login.control(json!({ "left": ["alice"] })).await;
+    until("her other client is shut out", async || {
+        let client = rig.using(&calling);
+        client.open("tools/call", json!({ "name": "up__read" })).await;
+        rig.using(&idle).status().await == 401
+    })
+    .await;
+    rig.login.control(json!({ "left": [] })).await;
+    rig.tokens().await;
+    assert_eq!(rig.refresh(&idle).await.0, 400);
+}
+
+#[tokio::test]
+async fn with_two_providers_a_person_chooses() {
+    let (first, second, browser) =
+        tokio::join!(Login::start(3600), Login::start(3600), crate::browser::chromium());
+    let toml = first.toml()
+        + &second.toml().replace("issuers.corp", "issuers.partner")
+        + "[upstreams.up]\ncommand = ['true']\ncredential.from = 'none'\n";
+    let gateway = Setup::new(&toml).env("SECRET", CLIENT_SECRET).start().await;
+    let visit = json!({ "url": format!("{}/console", gateway.origin), "person": "alice", "press": "^(partner|Sign.in|Continue.*)$" });
+    assert_contains(&peers::post(&browser.url, visit).await["text"].to_string(), "partner:alice");
+    crate::browser::assert_saw(&browser, &["Your access"]).await;
 }

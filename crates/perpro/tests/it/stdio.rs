@@ -75,7 +75,7 @@ async fn processes_are_bounded_and_only_an_idle_one_makes_way() {
         } => assert_eq!(refusal(&answer), "upstream_unavailable"),
     }
     assert!(is_alive(&his));
-    gateway.record(json!({ "cause": "too_many_processes", "effect": "none" })).await;
+    gateway.record(json!({ "cause": "too_many_processes", "write": "none" })).await;
 }
 
 #[tokio::test]
