@@ -108,6 +108,11 @@ impl Identity {
         self.lineage().filter_map(|identity| identity.mandate.as_deref())
     }
 
+    /// The nearest that is stated.
+    pub fn objective(&self) -> Option<&str> {
+        self.mandates().find_map(|mandate| mandate.terms.objective.as_deref())
+    }
+
     pub fn owner(&self) -> Owner {
         self.owner_under(self.mandates().next())
     }

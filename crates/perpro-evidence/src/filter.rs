@@ -155,6 +155,20 @@ impl Filter {
         self
     }
 
+    /// An effect is on an outcome, which has no verdict and follows only an `allow`.
+    pub fn and_effect(self, effect: &str) -> Self {
+        self.or_outcomes().and(Facet::Effect, effect)
+    }
+
+    fn or_outcomes(mut self) -> Self {
+        let allowed = self
+            .clauses
+            .iter_mut()
+            .filter(|clause| clause.contains(&(Facet::Verdict, "allow".into())));
+        allowed.for_each(|clause| clause.push((Facet::Kind, "outcome".into())));
+        self
+    }
+
     /// Writes that had this among their arguments, or too many values to tell.
     pub fn and_value(self, digests: &Digests, value: &str) -> Self {
         self.and_any([
@@ -165,7 +179,7 @@ impl Filter {
 
     /// Those, and the writes that had it in their effect.
     pub fn and_key(self, digests: &Digests, key: &str) -> Self {
-        let mut filter = self.and_value(digests, key);
+        let mut filter = self.or_outcomes().and_value(digests, key);
         filter
             .clauses
             .last_mut()

@@ -46,8 +46,11 @@ impl Archive {
             of("token", &[(Facet::Credential, "credential")]),
             shut_out,
         ];
-        let related =
+        let mut related =
             filters.iter().map(|filter| self.all(filter)).collect::<io::Result<Vec<_>>>()?.concat();
+        related.retain(|line| {
+            parse(line).get("workspace").is_none_or(|its| Some(its) == first.get("workspace"))
+        });
         Ok(Some(Story { own, related }))
     }
 }

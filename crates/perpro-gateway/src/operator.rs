@@ -63,9 +63,14 @@ impl Operator {
                 |error: &dyn std::error::Error| TokenError::RevokedUnrecorded(error.to_string());
             let operator =
                 Self::open(outline, account).await.map_err(|error| unrecorded(&error))?;
-            let written =
-                record_revocation(&operator.log, &operator.account, selection, &selected, cut)
-                    .await;
+            let written = record_revocation(
+                &operator.log,
+                &operator.account,
+                selection,
+                &selected,
+                if cut { &[None] } else { &[] },
+            )
+            .await;
             operator.close().await;
             written.map_err(|error| unrecorded(&error))?;
         }

@@ -273,6 +273,7 @@ impl Asked {
                 _ => perpro_evidence::Verdict::Deny,
             }),
             approval: approval.as_deref(),
+            objective: self.identity().objective(),
             code: told.code(),
             cause: Some(cause),
             detail: detail.as_deref().map(|detail| clip(detail, RECORDED)),

@@ -92,6 +92,7 @@ CREATE TABLE approvals (
     -- The subject, or the name of a deployment token.
     requester TEXT NOT NULL,
     workspace TEXT NOT NULL,
+        context TEXT,
     -- Who asks for what, and the rules that hold it, as JSON.
     request TEXT NOT NULL,
     -- pending, approved, denied or used

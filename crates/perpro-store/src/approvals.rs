@@ -1,7 +1,7 @@
 //! Calls that wait for a person, and what was decided.
 
 use jiff::Timestamp;
-use perpro_core::{Identity, Qualified};
+use perpro_core::{Identity, Name, Qualified};
 use serde::{Deserialize, Serialize};
 use sqlx::SqliteConnection;
 
@@ -44,6 +44,7 @@ pub struct Requirement {
 #[derive(Serialize, Deserialize)]
 pub struct Request {
     pub identity: Identity,
+    pub method: String,
     /// As rules name it.
     pub target: String,
     pub declared: Option<String>,
@@ -85,11 +86,12 @@ pub struct Ballot<'a> {
     pub kept: Timestamp,
 }
 
-type Row = (String, String, String, String, String, String, Option<String>, i64, i64, i64);
+type Row =
+    (String, String, String, String, Option<String>, String, String, Option<String>, i64, i64, i64);
 
 async fn read(database: &mut SqliteConnection, row: Row) -> Result<Approval> {
     use ApprovalState::*;
-    let (id, _, _, _, request, state, call, created, expires, _) = row;
+    let (id, _, _, _, _, request, state, call, created, expires, _) = row;
     let state =
         match [Pending, Approved, Denied, Used].into_iter().find(|known| known.as_str() == state) {
             Some(Pending | Approved) if expires <= now() => Expired,
@@ -178,9 +180,15 @@ impl Store {
         }
         let text = serde_json::to_string(&request).map_err(|_| StoreError::Damaged("approval"))?;
         let insert = sqlx::query(
-            "INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, 'pending', NULL, $6, $7, $7)",
+            "INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, $6, 'pending', NULL, $7, $8, $8)",
         );
-        let insert = insert.bind(&held.id).bind(binding).bind(requester).bind(workspace).bind(text);
+        let insert = insert
+            .bind(&held.id)
+            .bind(binding)
+            .bind(requester)
+            .bind(workspace)
+            .bind(request.identity.context.as_ref().map(Name::as_str))
+            .bind(text);
         insert.bind(created).bind(held.expires.as_microsecond()).execute(&mut *transaction).await?;
         crate::records::put(&mut transaction, held).await?;
         transaction.commit().await?;
@@ -253,15 +261,24 @@ pub(crate) async fn spend(database: &mut SqliteConnection, id: &str, call: &str)
         == 1)
 }
 
-/// Ends the unused approvals that this subject asked for or gave.
+/// Ends the unused approvals of a subject, a context or both. A subject alone loses those that they
+/// gave too.
 pub(crate) async fn withdraw(
     database: &mut SqliteConnection,
-    subject: &str,
+    subject: Option<&str>,
+    context: Option<&str>,
     workspace: &str,
 ) -> Result<()> {
     let update = "UPDATE approvals SET expires = $1
-        WHERE expires > $1 AND state IN ('pending', 'approved') AND $3 IN ('', workspace)
-        AND (requester = $2 OR EXISTS (SELECT 1 FROM votes WHERE approval = id AND approver = $2))";
-    sqlx::query(update).bind(now()).bind(subject).bind(workspace).execute(database).await?;
+        WHERE expires > $1 AND state IN ('pending', 'approved') AND $2 IN ('', workspace)
+        AND ($3 IS NULL OR context = $3) AND ($4 IS NULL OR requester = $4
+            OR ($3 IS NULL AND EXISTS (SELECT 1 FROM votes WHERE approval = id AND approver = $4)))";
+    sqlx::query(update)
+        .bind(now())
+        .bind(workspace)
+        .bind(context)
+        .bind(subject)
+        .execute(database)
+        .await?;
     Ok(())
 }

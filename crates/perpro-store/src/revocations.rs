@@ -1,9 +1,10 @@
 use std::collections::HashSet;
 
 use jiff::Timestamp;
-use perpro_core::{Name, Qualified};
+use perpro_core::{Identity, Name, Qualified};
 use sqlx::SqliteConnection;
 
+use crate::approvals::withdraw;
 use crate::tokens::read;
 use crate::{CONNECTION, GRANT, Result, Store, Token, next_change, now, time};
 
@@ -77,11 +78,14 @@ impl Store {
         let (change, now) = (next_change(&mut transaction).await?, now());
         for workspace in workspaces {
             cut(&mut transaction, (kind, name), workspace, change).await?;
+            if let Selection::Context(_) = selection {
+                withdraw(&mut transaction, None, Some(name), workspace).await?;
+            }
         }
         if let Selection::Subject(_) = selection {
             // Their sign-in ends too. Linked accounts wait for their return.
             for workspace in if workspaces.is_empty() { &[""] } else { workspaces } {
-                crate::approvals::withdraw(&mut transaction, name, workspace).await?;
+                withdraw(&mut transaction, Some(name), None, workspace).await?;
                 let delete = "DELETE FROM records WHERE subject = $1 AND $2 IN ('', workspace) AND kind <> $3";
                 sqlx::query(delete)
                     .bind(name)
@@ -107,6 +111,16 @@ impl Store {
                 );
                 update.bind(now).bind(change).bind(&token.id).execute(&mut *transaction).await?;
                 token.revoked = Some(time(now)?);
+                if let Selection::Context(_) = selection {
+                    let Identity { principal, workspace, .. } = &token.identity;
+                    withdraw(
+                        &mut transaction,
+                        Some(principal.name()),
+                        Some(name),
+                        workspace.as_str(),
+                    )
+                    .await?;
+                }
                 // Or its client would just refresh it.
                 let end = sqlx::query("DELETE FROM records WHERE kind = $1 AND id = $2")
                     .bind(GRANT)

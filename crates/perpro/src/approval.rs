@@ -62,7 +62,7 @@ fn describe(approval: &Stored) -> serde_json::Value {
     let objectives: Vec<_> =
         asker.mandates().filter_map(|mandate| mandate.terms.objective.as_ref()).collect();
     json!({
-        "id": id, "state": state, "tool": request.target, "subject": asker.subject(), "name": asker.name,
+        "id": id, "state": state, "method": request.method, "tool": request.target, "subject": asker.subject(), "name": asker.name,
         "actors": asker.actors, "client": asker.client, "declared": request.declared, "workspace": asker.workspace,
         "context": asker.context, "objectives": objectives, "requirements": request.requirements, "votes": votes,
         "call": call, "created": created, "expires": expires,

@@ -75,7 +75,7 @@ pub(crate) struct List {
     #[arg(long, allow_hyphen_values = true)]
     value: Option<String>,
     /// Writes that had this exact value among the recorded fields of their result
-    #[arg(long, allow_hyphen_values = true)]
+    #[arg(long, allow_hyphen_values = true, conflicts_with_all = ["value", "trace"])]
     effect: Option<String>,
     /// The id of a W3C trace that a client sent
     #[arg(long)]
@@ -164,11 +164,11 @@ impl List {
             (Facet::Kind, self.kind),
             (Facet::Verdict, self.verdict),
             (Facet::Cause, self.cause),
-            (Facet::Effect, self.effect),
             (Facet::Trace, self.trace),
         ];
         let given = facets.iter().filter_map(|(facet, text)| Some((*facet, text.as_ref()?)));
         let filter = given.fold(Filter::default(), |filter, (facet, text)| filter.and(facet, text));
+        let filter = self.effect.iter().fold(filter, |filter, effect| filter.and_effect(effect));
         let mut filter =
             self.value.iter().fold(filter, |filter, value| filter.and_value(digests, value));
         (filter.since, filter.until) =

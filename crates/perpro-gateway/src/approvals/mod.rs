@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use perpro_core::{Identity, clip};
 use perpro_evidence::{Asker, Durability, Kind, Log, Record};
-use perpro_store::{Approval, Ballot, HELD, Requirement, Store};
+use perpro_store::{Approval, Ballot, HELD, Request, Requirement, Store};
+use perpro_wire::Method;
 use serde::{Deserialize, Serialize};
 
 use crate::tokens::{TokenError, from_now};
@@ -85,10 +86,13 @@ fn may_decide(person: &Identity, asker: &Identity, requirement: &Requirement) ->
 }
 
 pub(crate) fn about<'a>(approval: &'a Approval, cause: &'a str) -> Record<'a> {
+    let Request { method, target, .. } = &approval.request;
     Record {
         kind: Kind::Approval,
         asker: Asker { credential: None, ..Asker::new(&approval.request.identity, "") },
         approval: Some(&approval.id),
+        tool: (method == Method::CallTool.as_str()).then_some(target),
+        method: Some(method),
         cause: Some(cause),
         ..Record::default()
     }

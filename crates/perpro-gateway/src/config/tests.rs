@@ -1,7 +1,7 @@
 //! `[[tests]]`: calls, and what the rules must decide for them.
 
 use perpro_core::{Access, Identity, Limits};
-use perpro_policy::{Effect, Target, TargetKind};
+use perpro_policy::{Effect, Target, TargetKind, Verdict};
 use perpro_settings::{Field, suggest};
 use perpro_wire::{Json, Kind};
 
@@ -42,9 +42,11 @@ impl Test {
             outline.policy.standing(&self.caller).decide(&self.target, self.arguments.root());
         let (rule, reason) = verdict.reason();
         let by = self.rule.as_ref().map(|name| format!(" by `{name}`")).unwrap_or_default();
-        match verdict.effect() == self.expected
-            && self.rule.iter().all(|name| rule.is_some_and(|rule| rule.name == *name))
-        {
+        let settled_by = |name: &String| match &verdict {
+            Verdict::Approve(_, holds) => holds.iter().any(|rule| rule.name == *name),
+            _ => rule.is_some_and(|rule| rule.name == *name),
+        };
+        match verdict.effect() == self.expected && self.rule.iter().all(settled_by) {
             true => Ok(reason),
             false => Err(format!("expected {}{by}, but: {reason}", self.expected.as_str())),
         }

@@ -316,7 +316,7 @@ impl Gateway {
         let selection = Selection::Id(id.to_owned());
         let selected = self.store.revoke(&selection, |_| true, &[]).await?;
         self.catch_up().await?;
-        Ok(record_revocation(&self.log, operator, &selection, &selected, false).await?)
+        Ok(record_revocation(&self.log, operator, &selection, &selected, &[]).await?)
     }
 
     /// RFC 7009. To hold a token is enough to end it, and an unknown one is no error.

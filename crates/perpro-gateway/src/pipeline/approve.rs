@@ -124,6 +124,7 @@ impl<'a> Permit<'a> {
             .map(|rule| Requirement { rule: rule.name.clone(), approvers: rule.approvers.clone() });
         let request = Request {
             identity: bare(asked.identity()),
+            method: record.method.unwrap_or_default().to_owned(),
             target: clip(target.full_name(), RECORDED).to_owned(),
             declared: record.declared.map(String::from),
             requirements: requirements.collect(),

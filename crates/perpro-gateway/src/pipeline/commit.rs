@@ -40,6 +40,8 @@ pub(crate) struct Committed<'a> {
     pub(crate) credential: Option<Credential>,
     pub(crate) receipt: Receipt,
     pub(super) trace: Trace,
+    /// Whether a rule holds it, so that nothing may go with it that the approver did not see.
+    pub(super) held: bool,
     _written: Written,
 }
 
@@ -114,10 +116,7 @@ impl<'a> Brokered<'_, 'a> {
                 access: Some(target.access()),
                 verdict: Some(Verdict::Allow),
                 operation,
-                objective: asked
-                    .identity()
-                    .mandates()
-                    .find_map(|mandate| mandate.terms.objective.as_deref()),
+                objective: asked.identity().objective(),
                 rule: Some(self.permit.rule()),
                 approval: self.permit.approval().map(|approval| &*approval.id),
                 approver: approver.as_deref(),
@@ -144,6 +143,7 @@ impl<'a> Brokered<'_, 'a> {
             credential: self.credential,
             receipt,
             trace,
+            held: !self.permit.holds().is_empty(),
             _written: written,
         })
     }

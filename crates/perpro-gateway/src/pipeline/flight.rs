@@ -41,11 +41,14 @@ pub(super) enum Landing {
 impl Flight {
     /// `round` holds the parameters that answer the round before.
     pub(super) fn dispatch(committed: Committed<'_>, method: Method, round: &Object) -> Self {
-        let Committed { asked, resolved, credential, receipt, trace, .. } = committed;
+        let Committed { asked, resolved, credential, receipt, trace, held, .. } = committed;
         let mut params = resolved.params.clone();
-        params.retain(|key| !matches!(key, b"inputResponses" | b"requestState"));
+        params.retain(|key| match held {
+            true => matches!(key, b"name" | b"uri" | b"arguments"),
+            false => !matches!(key, b"inputResponses" | b"requestState"),
+        });
         let mut outgoing = Outgoing {
-            meta: asked.meta.clone(),
+            meta: if held { Object::new() } else { asked.meta.clone() },
             capabilities: asked.capabilities.clone(),
             level: asked.level.filter(|_| asked.visit.streams),
             progress: asked.progress_token.is_some() && asked.visit.streams,
@@ -66,7 +69,7 @@ impl Flight {
                 .visit
                 .headers
                 .iter()
-                .filter(|(name, _)| asked.era() == Era::New && unknown(name));
+                .filter(|(name, _)| asked.era() == Era::New && !held && unknown(name));
             outgoing
                 .param_headers
                 .extend(passed.map(|(name, value)| (name.clone(), value.clone())));

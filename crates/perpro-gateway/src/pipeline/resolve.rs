@@ -190,6 +190,7 @@ async fn completion(asked: &Asked) -> Result<Resolved, Stop> {
             (Some("ref/resource"), _, Some(uri)) => ("uri", resolve_resource(asked, &uri)?),
             _ => return Err(Refusal::invalid("`ref` names a prompt or a resource").into()),
         };
+    resolved.arguments = None;
     // Only the member that was checked may name anything.
     let mut checked = reference.clone();
     checked.retain(|member| !matches!(member, b"name" | b"uri"));

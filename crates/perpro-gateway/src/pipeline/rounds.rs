@@ -120,12 +120,13 @@ impl Round {
             parked: None,
             progress: None,
         };
-        if let Some(responses) =
-            asked.params.get("inputResponses").filter(|_| asked.opened_link().is_none())
-        {
+        let resumes = asked.params.given("requestState").is_some() && method.takes_input();
+        // A held call cannot answer the server's questions before they are asked.
+        let passes = asked.opened_link().is_none() && (resumes || permit.holds().is_empty());
+        if let Some(responses) = asked.params.get("inputResponses").filter(|_| passes) {
             round.params.set("inputResponses", responses.clone());
         }
-        if asked.params.given("requestState").is_none() || !method.takes_input() {
+        if !resumes {
             return Ok(round);
         }
         let (gateway, owner) = (&asked.gateway, asked.visit.caller.owner());

@@ -170,12 +170,13 @@ impl Dispatcher<'_> {
                 || (whole_subject && minter.workspaces.contains(&token.identity.workspace))
         };
         let selected = gateway.store.revoke(selection, within, &workspaces).await?;
+        let cut: Vec<_> = minter.workspaces.iter().filter(|_| whole_subject).map(Some).collect();
         let recorded = record_revocation(
             &gateway.log,
             caller.identity().principal.name(),
             selection,
             &selected,
-            whole_subject,
+            &cut,
         )
         .await;
         gateway.catch_up().await?;

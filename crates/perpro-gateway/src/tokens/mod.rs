@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
-use perpro_core::{Digest, Id, Identity, Limits, Mandate, Secret, Terms};
+use perpro_core::{Digest, Id, Identity, Limits, Mandate, Name, Secret, Terms};
 use perpro_evidence::{Asker, Durability, EvidenceError, Kind, Log, Record, Unrecorded};
 use perpro_identity::{MINTED_PREFIX, Rejection};
 use perpro_policy::{Bounds, TermsError};
@@ -134,13 +134,13 @@ pub(crate) async fn mint(
     Ok((token, secret))
 }
 
-/// `cut` says whether issuers' tokens were shut out too.
+/// `cut` has the workspaces in which issuers' tokens were shut out too, with `None` for all.
 pub(crate) async fn record_revocation(
     log: &Log,
     operator: &str,
     selection: &Selection,
     selected: &[(Token, bool)],
-    cut: bool,
+    cut: &[Option<&Name>],
 ) -> Result<(), Unrecorded> {
     let asker = match selection {
         Selection::Id(id) => Asker { credential: Some(id), ..Asker::default() },
@@ -148,9 +148,9 @@ pub(crate) async fn record_revocation(
         Selection::Context(context) => Asker { context: Some(context), ..Asker::default() },
         Selection::Creator(_) => Asker::default(),
     };
-    let cutoff = cut.then(|| Record {
+    let cutoff = cut.iter().map(|workspace| Record {
         kind: Kind::Token,
-        asker,
+        asker: Asker { workspace: *workspace, ..asker },
         cause: Some("shut_out"),
         ..Record::default()
     });

@@ -438,3 +438,34 @@ async fn a_signed_webhook_tells_of_each_request_and_requests_are_bounded() {
         assert_eq!(signature.parse::<perpro_core::Digest>().unwrap().as_bytes(), expected.as_ref());
     }
 }
+
+#[tokio::test]
+async fn nothing_goes_with_an_approved_call_that_the_approver_did_not_see() {
+    let (upstream, gateway, alice) = rig(OWN).await;
+    approved(&gateway, &alice).await;
+    let laden = json!({
+        "name": "up__write", "arguments": { "text": "plans-of-hers" }, "extra": "unseen",
+        "_meta": { "more": "unseen" }, "inputResponses": { "a": { "action": "accept", "content": "unseen" } },
+    });
+    assert_eq!(
+        said(&alice.with("mcp-param-region", "unseen").request("tools/call", laden).await),
+        "done"
+    );
+    let seen = &upstream.calls()[0];
+    assert!(
+        !seen.json.to_string().contains("unseen") && seen.header("mcp-param-region").is_none(),
+        "{}",
+        seen.json
+    );
+    gateway.record(json!({ "cause": "approved", "tool": "up__write" })).await;
+}
+
+#[tokio::test]
+async fn an_approval_ends_with_its_context() {
+    let (upstream, gateway, _) = rig(OWN).await;
+    let job = async || gateway.client(&gateway.mint("alice", &["--context", "J-1"]).await);
+    let id = approved(&gateway, &job().await).await;
+    gateway.json(&["token", "revoke", "--context", "J-1"]).await;
+    assert_ne!(held(&write(&job().await).await).0, id);
+    assert!(upstream.calls().is_empty());
+}

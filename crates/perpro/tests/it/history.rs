@@ -79,7 +79,10 @@ async fn the_upstream_gets_the_call_and_the_trace_and_a_writes_effect_is_kept() 
         let outcome = gateway
             .record(json!({ "tool": "up__write", "effect": { "number": 7, "body": null } }))
             .await;
-        assert_eq!(gateway.json(&["evidence", "list", "--effect", "7"]).await, [outcome]);
+        assert_eq!(
+            gateway.json(&["evidence", "list", "--effect", "7", "--verdict", "allow"]).await,
+            [outcome]
+        );
     }
 }
 
@@ -200,4 +203,31 @@ async fn the_index_finds_what_reading_every_line_finds_however_it_fares() {
     std::fs::remove_dir_all(gateway.path("state/index")).unwrap();
     gateway.write("state/index", "Nothing can be stored here.");
     agrees(&gateway).await;
+}
+
+#[tokio::test]
+async fn a_story_has_only_the_revocations_that_reach_its_workspace() {
+    let (issuer, upstream) = tokio::join!(Issuer::start(), Mock::start());
+    let top = "workspaces = ['default', 'other']\nminters.theirs = { callers = ['dispatcher'], subjects = ['corp:*'], workspaces = ['other'] }\n";
+    let gateway = Gateway::start(
+        &[top, &issuer.toml("corp"), &upstream.toml("up"), &allow_all(&["corp"])].concat(),
+    )
+    .await;
+    gateway.client(&issuer.token("gil")).call("up__read", json!({})).await;
+    let call =
+        gateway.record(json!({ "kind": "outcome", "tool": "up__read" })).await["call"].clone();
+    let story = async || gateway.run(&["evidence", "show", call.as_str().unwrap()]).await.stdout;
+    let dispatcher = gateway.mint("dispatcher", &["--workspace", "other"]).await;
+    gateway
+        .api(
+            &dispatcher,
+            http::Method::POST,
+            "/admin/revocations",
+            json!({ "subject": "corp:gil" }),
+        )
+        .await;
+    gateway.record(json!({ "cause": "shut_out", "workspace": "other" })).await;
+    assert!(!story().await.contains("Shut out"));
+    gateway.json(&["token", "revoke", "--subject", "corp:gil"]).await;
+    assert_contains(&story().await, "Shut out");
 }
