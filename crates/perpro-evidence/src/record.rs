@@ -73,13 +73,18 @@ pub struct Asker<'a> {
 
 impl<'a> Asker<'a> {
     pub fn new(identity: &'a Identity, credential: &'a str) -> Self {
+        Self { credential: Some(credential), ..Self::of(identity) }
+    }
+
+    /// For an event in which no token was presented.
+    pub fn of(identity: &'a Identity) -> Self {
         Self {
             subject: identity.subject(),
             mandate: identity.mandates().next().map(|mandate| &*mandate.id),
             name: identity.name.as_deref(),
             actors: &identity.actors,
             client: identity.client.as_ref(),
-            credential: Some(credential),
+            credential: None,
             workspace: Some(&identity.workspace),
             context: identity.context.as_ref(),
         }

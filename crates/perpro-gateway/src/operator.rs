@@ -85,7 +85,7 @@ impl Operator {
     ) -> Result<Secret, TokenError> {
         let record = Record {
             kind: Kind::Account,
-            asker: Asker { credential: None, ..Asker::new(identity, "") },
+            asker: Asker::of(identity),
             cause: Some("link_made"),
             operator: Some(&self.account),
             ..Record::default()

@@ -89,7 +89,7 @@ pub(crate) fn about<'a>(approval: &'a Approval, cause: &'a str) -> Record<'a> {
     let Request { method, target, .. } = &approval.request;
     Record {
         kind: Kind::Approval,
-        asker: Asker { credential: None, ..Asker::new(&approval.request.identity, "") },
+        asker: Asker::of(&approval.request.identity),
         approval: Some(&approval.id),
         tool: (method == Method::CallTool.as_str()).then_some(target),
         method: Some(method),

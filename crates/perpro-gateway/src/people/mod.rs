@@ -37,7 +37,7 @@ pub(crate) async fn record(
     cause: &str,
     detail: &str,
 ) -> Result<(), Unrecorded> {
-    let asker = Asker { credential: None, ..Asker::new(identity, "") };
+    let asker = Asker::of(identity);
     let record = Record {
         kind: Kind::Account,
         asker,

@@ -68,8 +68,7 @@ impl Trouble {
 
 impl Gateway {
     pub async fn record_trouble(&self, trouble: &Trouble, source: &str) {
-        let asker =
-            trouble.who.as_deref().map(|who| Asker { credential: None, ..Asker::new(who, "") });
+        let asker = trouble.who.as_deref().map(Asker::of);
         self.turn_away(asker.unwrap_or_default(), source, trouble.cause, Some(trouble.detail()))
             .await;
     }

@@ -89,7 +89,9 @@ impl<'a> Brokered<'_, 'a> {
             round,
             operation,
         };
-        if let Some(claim) = round.map_or_else(|| self.permit.claim(call, operation), |_| None) {
+        if round.is_none()
+            && let Some(claim) = self.permit.claim(call, operation)
+        {
             granted(gateway.ledger.post(claim).await?).map_err(|refusal| {
                 receipt.state = State::Settled;
                 self.permit.refuse(match self.permit.approval() {
