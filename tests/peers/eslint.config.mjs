@@ -1,4 +1,14 @@
 import js from "@eslint/js";
+import { defineConfig } from "eslint/config";
 import globals from "globals";
+import typescript from "typescript-eslint";
 
-export default [js.configs.recommended, { languageOptions: { globals: globals.nodeBuiltin } }];
+export default defineConfig(
+  js.configs.recommended,
+  { languageOptions: { globals: globals.nodeBuiltin } },
+  {
+    files: ["**/*.ts"],
+    extends: [typescript.configs.recommendedTypeChecked],
+    languageOptions: { parserOptions: { projectService: true } },
+  },
+);
