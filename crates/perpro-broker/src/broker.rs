@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
-use perpro_core::{Credential, Material, Printable};
+use perpro_core::{Credential, Digest, Material, Printable};
 use perpro_http::Client;
 use perpro_identity::Caller;
 use tokio::time::Instant;
@@ -16,11 +16,19 @@ pub struct Broker {
     http: Client,
     cache: Cache,
     keeper: Box<dyn Keeper>,
+    /// The roles that subjects are known to hold, which is for ever.
+    held_roles: moka::sync::Cache<Digest, ()>,
 }
 
 impl Broker {
     pub fn new(signer: Signer, http: Client, keeper: Box<dyn Keeper>) -> Arc<Self> {
-        Arc::new(Self { signer, http, keeper, cache: Cache::default() })
+        Arc::new(Self {
+            signer,
+            http,
+            keeper,
+            cache: Cache::default(),
+            held_roles: moka::sync::Cache::new(100_000),
+        })
     }
 
     pub fn signer(&self) -> &Signer {
@@ -36,7 +44,13 @@ impl Broker {
     ) -> Result<Option<Credential>, Failure> {
         source.posture(caller)?;
         let caller = caller.filter(|_| source.is_personal());
+        let role = self.role(source, caller).await?;
         let material = match (&source.start, source.has_hops()) {
+            (Start::Certificate(certificates), _) => {
+                let role =
+                    role.as_ref().ok_or_else(|| Cause::Unmapped.because("it has no roles"))?;
+                Material::Certificate(certificates.of(role, source.floor)?)
+            }
             (Start::Nothing, false) => return Ok(None),
             (Start::Shared(secret), false) => Material::Token(secret.current()),
             (Start::Assertion(assertions), false) => {
@@ -66,7 +80,29 @@ impl Broker {
             }
         };
         let until = caller.filter(|_| source.has_hops()).map(Caller::expires);
-        Ok(Some(Credential { material, place: source.place.clone(), until }))
+        Ok(Some(Credential { material, place: source.place.clone(), until, role }))
+    }
+
+    async fn role(
+        &self,
+        source: &Source,
+        caller: Option<&Caller>,
+    ) -> Result<Option<Arc<str>>, Failure> {
+        let Some(((roles, server), caller)) = source.roles.as_ref().zip(caller) else {
+            return Ok(None);
+        };
+        let role = roles.of(Some(caller.identity()))?;
+        if role.contestable {
+            let key = Digest::of_parts([server, &*role.name, caller.identity().principal.name()]);
+            if !self.held_roles.contains_key(&key) {
+                if !self.keeper.holds_role(caller, server, &role.name).await? {
+                    return Err(Cause::Unmapped
+                        .because("`role_template` gives a role that another subject has had"));
+                }
+                self.held_roles.insert(key, ());
+            }
+        }
+        Ok(Some(role.name))
     }
 
     /// For a credential that the upstream rejected. Says whether another can be had.
@@ -122,7 +158,7 @@ impl Broker {
         let missing = || Cause::NoCredential.because("there is nothing to start from");
         let person = || caller.ok_or_else(missing);
         let start = match &source.start {
-            Start::Nothing => None,
+            Start::Nothing | Start::Certificate(_) => None,
             Start::Shared(secret) => Some(secret.current()),
             Start::Assertion(assertions) => Some(assertions.fresh(&self.signer, caller)?),
             Start::Caller(_) => Some(match person()?.issuers_token() {

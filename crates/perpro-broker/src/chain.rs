@@ -98,6 +98,11 @@ impl Chain {
         self.stages.last().map_or(Form::Nothing, |stage| stage.hop.yields())
     }
 
+    /// False unless its last hop can hold what it issues to this.
+    pub fn confine(&mut self, policy: crate::SessionPolicy) -> bool {
+        self.stages.last_mut().is_some_and(|stage| stage.hop.confine(policy))
+    }
+
     pub(crate) fn audiences(&self) -> &[String] {
         &self.audiences
     }

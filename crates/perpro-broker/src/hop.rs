@@ -18,7 +18,11 @@ pub enum Form {
     /// An ID-JAG, which must be redeemed.
     Grant,
     AwsKeys,
+    Certificate,
 }
+
+/// What AWS keys for a caller in this workspace are held to.
+pub type SessionPolicy = std::sync::Arc<dyn Fn(&perpro_core::Name) -> String + Send + Sync>;
 
 impl Form {
     pub(crate) fn describe(self) -> &'static str {
@@ -29,6 +33,7 @@ impl Form {
             Self::Token => "a token",
             Self::Grant => "an ID-JAG",
             Self::AwsKeys => "AWS keys",
+            Self::Certificate => "a certificate",
         }
     }
 }
@@ -97,6 +102,11 @@ pub(crate) trait Hop: Send + Sync {
     /// The accounts that it maps subjects to, to be marked if several subjects have one.
     fn mappings(&mut self) -> Vec<&mut Mapping> {
         Vec::new()
+    }
+
+    /// False if it cannot hold what it issues to this.
+    fn confine(&mut self, _policy: SessionPolicy) -> bool {
+        false
     }
 
     /// What it sends besides its input, and must not come back.

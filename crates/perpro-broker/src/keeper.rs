@@ -13,6 +13,14 @@ pub struct Held {
 
 /// Holds people's tokens, and refreshes them.
 pub trait Keeper: Send + Sync {
+    /// Whether this role at this source is the caller's: they were the first to come for it.
+    fn holds_role<'a>(
+        &'a self,
+        caller: &'a Caller,
+        database: &'a str,
+        role: &'a str,
+    ) -> BoxFuture<'a, Result<bool, Failure>>;
+
     /// The one that their provider gave the gateway when they signed in.
     fn sign_in<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Held, Failure>>;
 

@@ -6,7 +6,7 @@ use perpro_identity::Caller;
 use perpro_settings::LiveSecret;
 
 use crate::hop::Account;
-use crate::{Assertions, Cause, Chain, Failure, Form};
+use crate::{Assertions, Cause, Certificates, Chain, Failure, Form, Roles};
 
 /// Where a credential starts.
 pub enum Start {
@@ -17,6 +17,7 @@ pub enum Start {
     Caller(Vec<String>),
     /// With the upstream's name.
     Connection(String),
+    Certificate(Certificates),
 }
 
 impl Start {
@@ -26,6 +27,7 @@ impl Start {
             Self::Shared(_) | Self::Connection(_) => Form::Token,
             Self::Assertion(_) => Form::Assertion,
             Self::Caller(_) => Form::CallersToken,
+            Self::Certificate(_) => Form::Certificate,
         }
     }
 }
@@ -39,6 +41,8 @@ pub struct Source {
     pub(crate) place: Option<Arc<str>>,
     /// The upstream's timeout.
     pub(crate) floor: Duration,
+    /// With the name of the database server that they are at.
+    pub(crate) roles: Option<(Roles, String)>,
     personal: bool,
 }
 
@@ -59,8 +63,17 @@ impl Source {
             chain,
             place,
             floor,
+            roles: None,
             personal,
         })
+    }
+
+    pub fn with_roles(self, roles: Roles, server: String) -> Self {
+        Self { roles: Some((roles, server)), ..self }
+    }
+
+    pub fn roles(&self) -> Option<&Roles> {
+        self.roles.as_ref().map(|(roles, _)| roles)
     }
 
     /// Marks each account that several subjects are mapped to, in any of these.
@@ -86,7 +99,7 @@ impl Source {
 
     /// Whether nothing can be obtained without a caller.
     pub fn needs_caller(&self) -> bool {
-        self.personal && self.is_cached()
+        self.personal && (self.is_cached() || self.roles.is_some())
     }
 
     pub fn is_connection(&self) -> bool {
@@ -112,6 +125,9 @@ impl Source {
 
     /// The weakest that any caller gets.
     pub fn general_posture(&self) -> Posture {
+        if self.roles().is_some_and(Roles::has_shared) {
+            return Posture::Shared;
+        }
         self.posture_in(self.chain.as_ref().map_or(Account::Unchanged, Chain::general_account))
     }
 
@@ -124,6 +140,11 @@ impl Source {
         }
         if self.needs_caller() && caller.is_none() {
             return Err(Cause::NoCredential.because("its credential needs a caller"));
+        }
+        if let Some(roles) = self.roles()
+            && roles.of(caller.map(Caller::identity))?.shared
+        {
+            return Ok(Posture::Shared);
         }
         let Some(chain) = &self.chain else { return Ok(self.posture_in(Account::Unchanged)) };
         if let (Start::Caller(logins), Some(caller)) =
@@ -146,7 +167,9 @@ impl Source {
             (_, Account::Shared) | (Start::Shared(_), Account::Unchanged) => Posture::Shared,
             (Start::Caller(_), _) => Posture::Delegated,
             (Start::Connection(_), _) => Posture::Connected,
-            (Start::Assertion(_), _) | (_, Account::Own) => Posture::Asserted,
+            (Start::Assertion(_) | Start::Certificate(_), _) | (_, Account::Own) => {
+                Posture::Asserted
+            }
             (Start::Nothing, _) => Posture::None,
         }
     }

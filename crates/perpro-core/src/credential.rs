@@ -10,12 +10,23 @@ pub struct Credential {
     pub place: Option<Arc<str>>,
     /// When the token that it was exchanged for expires. After that it serves only its own request.
     pub until: Option<jiff::Timestamp>,
+    /// The database role that it logs in as.
+    pub role: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Material {
     Token(Secret),
     Aws(Arc<AwsKeys>),
+    Certificate(Arc<Certificate>),
+}
+
+/// A client certificate and its key, in PEM.
+#[derive(Debug, PartialEq)]
+pub struct Certificate {
+    pub chain: String,
+    pub key: Secret,
+    pub expires: jiff::Timestamp,
 }
 
 /// Temporary keys, and what requests are signed for.
@@ -32,6 +43,7 @@ impl Material {
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
         let secrets = match self {
             Self::Token(token) => [Some(token), None],
+            Self::Certificate(certificate) => [Some(&certificate.key), None],
             Self::Aws(keys) => [Some(&keys.key), Some(&keys.session)],
         };
         secrets.into_iter().flatten()

@@ -12,7 +12,7 @@ mod secret;
 mod text;
 mod tool;
 
-pub use credential::{AwsKeys, Credential, Material};
+pub use credential::{AwsKeys, Certificate, Credential, Material};
 pub use digest::Digest;
 pub use id::Id;
 pub use identity::{Identity, Owner, Principal};

@@ -61,6 +61,10 @@ impl Qualified {
         Self::new(issuer, id)
     }
 
+    pub fn id(&self) -> &str {
+        self.0.split_once(':').map_or("", |(_, id)| id)
+    }
+
     pub fn issuer(&self) -> &str {
         self.0.split(':').next().unwrap_or_default()
     }

@@ -62,6 +62,7 @@ impl Route {
             effect,
             skip_schema,
             own_catalogs,
+            ..
         } = config;
         let (upstream, broker) =
             (Upstream::new(settings, client.clone(), hub.ear(index)), broker.clone());

@@ -24,7 +24,15 @@ pub enum Step {
     Interim(Bytes),
     /// Nothing to say, but the stream is alive.
     KeepAlive,
+    /// A piece of the final message, which [`Step::Final`] then ends. Only after [`Steps::in_parts`].
+    Part(Bytes),
     Final(Final),
+}
+
+impl Step {
+    pub(crate) fn interim(message: Message) -> Self {
+        Self::Interim(message.encode().into())
+    }
 }
 
 pub struct Final {
@@ -74,6 +82,8 @@ pub(crate) struct Outlet {
     emptied: AtomicWaker,
     abandoned: AtomicBool,
     opened: Notify,
+    takes_parts: AtomicBool,
+    has_parts: AtomicBool,
     _counted: TaskTrackerToken,
 }
 
@@ -93,6 +103,47 @@ impl Outlet {
             if gone { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
+    }
+
+    pub(crate) fn takes_parts(&self) -> bool {
+        self.takes_parts.load(Ordering::Relaxed)
+    }
+
+    /// `text` is a JSON string: more of the first block of the result.
+    pub(crate) fn part(&self, id: &[u8], text: &Bytes) -> Step {
+        let inside = text.slice(1..text.len() - 1);
+        Step::Part(match self.has_parts.swap(true, Ordering::Relaxed) {
+            true => inside,
+            false => [
+                br#"{"jsonrpc":"2.0","id":"#,
+                id,
+                br#","result":{"content":[{"type":"text","text":""#,
+                &inside,
+            ]
+            .concat()
+            .into(),
+        })
+    }
+
+    /// After parts, the blocks of the answer follow the one that they began, even if it is a refusal.
+    pub(crate) fn last(&self, answer: Final) -> Final {
+        if !self.has_parts.load(Ordering::Relaxed) {
+            return answer;
+        }
+        let mut result = match Message::parse(&answer.parts.concat().into()) {
+            Some(Message::Response { reply: Ok(result), .. }) => result,
+            _ => perpro_upstream::error_result("The call was cut off, so the result is not whole."),
+        };
+        let blocks =
+            result.remove("content").as_ref().and_then(perpro_wire::elements).unwrap_or_default();
+        let mut parts = vec![Bytes::from(r#""}"#)];
+        parts.extend(blocks.into_iter().flat_map(|block| [",".into(), block]));
+        parts.extend([
+            if result.is_empty() { "]" } else { "]," }.into(),
+            Bytes::from(result).slice(1..),
+            "}".into(),
+        ]);
+        Final { parts, ..answer }
     }
 
     /// Ends when the answer has become a stream.
@@ -127,11 +178,26 @@ impl Steps {
     where
         F: Future<Output = Option<Final>> + Send + 'static,
     {
-        let (slot, filled, emptied, abandoned, opened) = Default::default();
+        let (slot, filled, emptied, abandoned, opened, takes_parts, has_parts) = Default::default();
         let _counted = underway.tracker.token();
-        let outlet = Arc::new(Outlet { slot, filled, emptied, abandoned, opened, _counted });
+        let outlet = Arc::new(Outlet {
+            slot,
+            filled,
+            emptied,
+            abandoned,
+            opened,
+            takes_parts,
+            has_parts,
+            _counted,
+        });
         let work = Work::Inline(work(outlet.clone()).boxed());
         Self { work, outlet, underway: underway.clone(), outlives_client }
+    }
+
+    /// Lets a large result come as it is made, so that it is never held whole.
+    pub fn in_parts(self) -> Self {
+        self.outlet.takes_parts.store(true, Ordering::Relaxed);
+        self
     }
 
     fn set_apart(&mut self) {
@@ -156,7 +222,7 @@ impl Stream for Steps {
         };
         if let Poll::Ready(last) = polled {
             self.work = Work::Done;
-            return Poll::Ready(last.map(Step::Final));
+            return Poll::Ready(last.map(|last| Step::Final(self.outlet.last(last))));
         }
         if matches!(self.work, Work::Apart(_)) {
             self.outlet.filled.register(context.waker());

@@ -159,16 +159,7 @@ fn tcp(resolver: Resolver) -> HttpConnector<Resolver> {
 }
 
 fn tls(resolver: Resolver) -> HttpsConnector<HttpConnector<Resolver>> {
-    let mut roots = rustls::RootCertStore::empty();
-    if roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs).0 == 0 {
-        tracing::error!("the system has no CA certificates, so no https server can be trusted");
-    }
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    #[expect(clippy::expect_used, reason = "the default provider has the default versions")]
-    let config = rustls::ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .expect("TLS versions");
-    let config = config.with_root_certificates(roots).with_no_client_auth();
+    let config = crate::tls_client(None).with_no_client_auth();
     HttpsConnectorBuilder::new()
         .with_tls_config(config)
         .https_only()

@@ -5,9 +5,11 @@ mod body;
 mod client;
 mod form;
 mod public;
+mod tls;
 
 pub use address::{Address, AddressError, is_loopback};
 pub use body::{BodyError, read_body};
 pub use client::{Client, FetchError, SendError};
 pub use form::{authorize, authorize_client, form, post};
 pub use public::is_public;
+pub use tls::tls_client;

@@ -76,6 +76,11 @@ fn id(claim: &str, value: Option<&Value>) -> Result<String, Rejection> {
     }
 }
 
+/// One of the issuer's claims, if it identifies something.
+pub fn claim(identity: &Identity, name: &str) -> Option<String> {
+    id(name, Claims::parse(identity.claims.to_string())?.get(name)).ok()
+}
+
 impl Claims {
     pub(crate) fn parse(text: String) -> Option<Self> {
         Some(Self { members: serde_json::from_str(&text).ok()?, text })

@@ -14,7 +14,7 @@ mod rejection;
 mod verifier;
 
 pub use caller::Caller;
-pub use claims::ClaimNames;
+pub use claims::{ClaimNames, claim};
 pub use deployment::DeploymentToken;
 pub use introspection::Introspection;
 pub use issuer::{IssuerSettings, KeySource, Workspace};

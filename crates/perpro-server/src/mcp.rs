@@ -136,7 +136,7 @@ async fn post(gateway: &Arc<Gateway>, visit: Arc<Visit>, takes: Takes, body: Bod
     };
     let mut steps = match Post::parse(&body, limits.json_depth) {
         Ok(Post::Single(message)) => match take(gateway, &visit, message) {
-            Some(steps) => steps,
+            Some(steps) => steps.in_parts(),
             None => return empty(StatusCode::ACCEPTED),
         },
         Ok(Post::Batch(messages)) => return Box::pin(batch(gateway, visit, takes, messages)).await,
@@ -150,6 +150,9 @@ async fn post(gateway: &Arc<Gateway>, visit: Arc<Visit>, takes: Takes, body: Bod
         Some(Step::Final(last)) => {
             let (session, event) = (last.session.clone(), event(Step::Final(last)));
             with_session(events(stream::iter([event]).boxed()), session)
+        }
+        Some(first @ Step::Part(_)) => {
+            in_parts(stream::iter([first]).chain(steps), takes == Takes::Events)
         }
         Some(first) => streamed(vec![first], steps),
         None if visit.streams => events(stream::empty().boxed()),
@@ -232,10 +235,25 @@ fn streamed(first: Vec<Step>, rest: impl Stream<Item = Step> + Send + 'static) -
     events(stream::iter(first).chain(rest).map(event).boxed())
 }
 
+/// One message, sent as it is made.
+fn in_parts(steps: impl Stream<Item = Step> + Send + 'static, as_event: bool) -> Response {
+    let parts = steps.map(|step| match step {
+        Step::Part(part) => part,
+        Step::Final(last) => last.parts.concat().into(),
+        _ => Bytes::new(),
+    });
+    match as_event {
+        true => {
+            events(stream::iter([sse::START]).chain(parts).chain(stream::iter([sse::END])).boxed())
+        }
+        false => json(StatusCode::OK, Vec::new()).map(|_| crate::body::Body::Stream(parts.boxed())),
+    }
+}
+
 fn event(step: Step) -> Bytes {
     match step {
         Step::Interim(message) => sse::event(&[message]),
-        Step::KeepAlive => sse::KEEP_ALIVE,
+        Step::KeepAlive | Step::Part(_) => sse::KEEP_ALIVE,
         Step::Final(last) => sse::event(&last.parts),
     }
 }

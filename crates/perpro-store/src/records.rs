@@ -41,16 +41,19 @@ pub(crate) async fn put(database: &mut sqlx::SqliteConnection, record: &Sealed) 
     let insert = "INSERT INTO records VALUES ($1, $2, $3, $4, $5, $6, $7, 0, $8)
             ON CONFLICT (kind, id)
             DO UPDATE SET key = $5, sealed = $6, version = version + 1, leased = 0, expires = $8";
-    let Sealed { kind, id, subject, workspace, key, sealed, expires, .. } = record;
-    let put = sqlx::query(insert)
-        .bind(kind)
-        .bind(id)
-        .bind(subject)
-        .bind(workspace)
-        .bind(key)
-        .bind(sealed);
-    put.bind(now()).bind(expires.as_microsecond()).execute(database).await?;
+    write(insert, record).execute(database).await?;
     Ok(())
+}
+
+fn write<'a>(
+    insert: &'static str,
+    record: &Sealed,
+) -> sqlx::query::Query<'a, sqlx::Sqlite, sqlx::sqlite::SqliteArguments> {
+    let Sealed { kind, id, subject, workspace, key, sealed, expires, .. } = record;
+    let names = [kind, id, subject, workspace, key]
+        .into_iter()
+        .fold(sqlx::query(insert), |query, name| query.bind(name));
+    names.bind(sealed).bind(now()).bind(expires.as_microsecond())
 }
 
 impl Store {
@@ -96,6 +99,14 @@ impl Store {
 
     pub async fn put_record(&self, record: &Sealed) -> Result<()> {
         put(&mut *self.0.acquire().await?, record).await
+    }
+
+    /// Leaves one that is there already as it is.
+    pub async fn add_record(&self, record: &Sealed) -> Result<()> {
+        let insert =
+            "INSERT INTO records VALUES ($1, $2, $3, $4, $5, $6, $7, 0, $8) ON CONFLICT DO NOTHING";
+        write(insert, record).execute(&self.0).await?;
+        Ok(())
     }
 
     /// False if it has changed or gone since it was read. It ends any lease.

@@ -8,6 +8,8 @@ use http::StatusCode;
 use perpro_core::Credential;
 use perpro_wire::{Abilities, Era, Message, Method, Notification, Object, notice};
 
+use tokio_util::sync::CancellationToken;
+
 use crate::http::Answers;
 use crate::router::{Inbox, Interest, Router, our_number};
 use crate::wire::Wire;
@@ -27,6 +29,8 @@ pub(crate) struct Attempt {
     /// What reaches it by the server's common channel.
     inbox: Option<Inbox>,
     cancels: bool,
+    /// Asks a built-in upstream to stop.
+    interrupt: Option<CancellationToken>,
 }
 
 impl Attempt {
@@ -42,22 +46,42 @@ impl Attempt {
         let interest = Interest { id, era, abilities, logs: outgoing.level.is_some() };
         let gone = || Fault::new(Reach::SessionLost, "upstream_exited", "it has gone away");
 
-        let stateless = era == Era::New && matches!(router.wire, Wire::Http(_));
+        let stateless = era == Era::New && !matches!(router.wire, Wire::Stdio(_));
         let inbox = if stateless { None } else { Some(router.open(interest).ok_or_else(gone)?) };
-        let mut attempt =
-            Self { router: router.clone(), interest, answers: None, inbox, cancels: false };
-        let message = outgoing.message(id, era);
+        let mut attempt = Self {
+            router: router.clone(),
+            interest,
+            answers: None,
+            inbox,
+            cancels: false,
+            interrupt: None,
+        };
+        let message = || outgoing.message(id, era);
         match &router.wire {
             Wire::Http(connection) => {
                 attempt.answers =
-                    Some(connection.request(&message, outgoing.headers(stateless), credential));
+                    Some(connection.request(&message(), outgoing.headers(stateless), credential));
             }
-            Wire::Stdio(stdin) => stdin.send(message.encode_line()).await.map_err(|_| gone())?,
+            Wire::Builtin(builtin) => {
+                let (inbox, interrupt) = crate::local::start(
+                    builtin,
+                    outgoing,
+                    credential,
+                    router.settings.result_bytes,
+                );
+                (attempt.inbox, attempt.interrupt) = (Some(inbox), Some(interrupt));
+            }
+            Wire::Stdio(stdin) => stdin.send(message().encode_line()).await.map_err(|_| gone())?,
         }
         // Closing the response is how the new era cancels over HTTP.
         attempt.cancels =
             !stateless && !matches!(outgoing.method, Method::Initialize | Method::Discover);
         Ok(attempt)
+    }
+
+    /// Says whether it could be asked to stop, and to answer all the same.
+    pub(crate) fn interrupt(&self) -> bool {
+        self.interrupt.as_ref().map(CancellationToken::cancel).is_some()
     }
 
     /// Safe to cancel.
@@ -117,7 +141,7 @@ impl Attempt {
 
 impl Drop for Attempt {
     fn drop(&mut self) {
-        if self.inbox.is_some() {
+        if !self.interrupt() && self.inbox.is_some() {
             self.router.close(self.interest.id);
         }
         if self.cancels {

@@ -41,6 +41,17 @@ impl<A: Send + Sync + 'static> Exchange<A> {
         self.credential.as_ref()
     }
 
+    /// Asks a built-in upstream to stop. It still answers, with what became of the call.
+    pub fn interrupt(&self) -> bool {
+        self.sent.as_ref().is_some_and(|(attempt, _)| attempt.interrupt())
+    }
+
+    /// Like [`Self::interrupt`], for an exchange that is being dropped.
+    pub fn abandon(&mut self) -> Option<impl Future<Output = Result<Response, Fault>> + use<A>> {
+        let (mut attempt, _) = self.sent.take_if(|(attempt, _)| attempt.interrupt())?;
+        Some(async move { attempt.response().await })
+    }
+
     /// For what is still to be sent, such as the answer to a question.
     pub fn renew(&mut self, credential: Option<Credential>) {
         if let Some((_, link)) = &self.sent {

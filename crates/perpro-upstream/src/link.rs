@@ -53,10 +53,14 @@ enum Life {
     /// A message kills it without waiting.
     Process(Option<oneshot::Sender<()>>),
     Http(Arc<Connection>, Option<AbortHandle>),
+    Builtin(Arc<dyn crate::Builtin>, Holder),
 }
 
 impl Drop for Life {
     fn drop(&mut self) {
+        if let Self::Builtin(builtin, Holder::Owner(owner)) = self {
+            builtin.forget(*owner);
+        }
         if let Self::Http(connection, stream) = self {
             stream.iter().for_each(AbortHandle::abort);
             let connection = connection.clone();
@@ -76,6 +80,10 @@ impl Opening {
                 connection.renew(self.credential.as_ref());
                 Ok((router(Wire::Http(connection.clone())), Life::Http(connection, None)))
             }
+            Transport::Builtin(builtin) => Ok((
+                router(Wire::Builtin(builtin.clone())),
+                Life::Builtin(builtin.clone(), self.holder),
+            )),
             Transport::Stdio(command) => {
                 let process = Process::start(command, &self.home, self.credential.as_ref())
                     .map_err(|error| {
@@ -159,6 +167,7 @@ impl Link {
         match &self.router.wire {
             Wire::Http(connection) => connection.session.get().is_some(),
             Wire::Stdio(_) => true,
+            Wire::Builtin(_) => false,
         }
     }
 
@@ -169,6 +178,7 @@ impl Link {
                 connection.renew(credential);
                 true
             }
+            Wire::Builtin(_) => true,
             Wire::Stdio(_) => {
                 self.started_with.as_ref() == credential
                     && (self.server.era == Era::New || self.abilities.covers(abilities))

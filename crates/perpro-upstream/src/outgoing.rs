@@ -19,6 +19,10 @@ pub struct Outgoing {
     pub param_headers: Vec<(HeaderName, HeaderValue)>,
     /// The `traceparent` header.
     pub trace: Option<HeaderValue>,
+    /// For a built-in upstream.
+    pub caller: Option<perpro_identity::Caller>,
+    /// Whether the client can take [`Event::Part`](crate::Event::Part).
+    pub in_parts: bool,
 }
 
 impl Outgoing {
@@ -33,6 +37,8 @@ impl Outgoing {
             as_task: false,
             param_headers: Vec::new(),
             trace: None,
+            caller: None,
+            in_parts: false,
         }
     }
 

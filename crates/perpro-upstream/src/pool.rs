@@ -38,7 +38,9 @@ impl<A: Default + Send + Sync + 'static> Upstream<A> {
     pub fn new(settings: Settings, client: Client, notices: Arc<dyn Notices>) -> Self {
         let places =
             Arc::new(Semaphore::new(settings.command().map_or(0, |command| command.max_processes)));
-        let (era, only_new, sessions) = Default::default();
+        let builtin = settings.builtin().is_some();
+        let (era, only_new, sessions) =
+            (builtin.then_some(Era::New).into(), builtin.into(), Default::default());
         Self(Arc::new(Common {
             settings: Arc::new(settings),
             client,
@@ -107,6 +109,7 @@ impl<A: Default + Send + Sync + 'static> Upstream<A> {
     /// Ends the sessions that have been idle too long.
     pub fn reap(&self) {
         self.reap_after(self.0.settings.idle_timeout);
+        self.0.settings.builtin().inspect(|builtin| builtin.tidy());
     }
 
     fn reap_after(&self, idle: Duration) {

@@ -39,6 +39,8 @@ pub trait Notices: Send + Sync {
 pub enum Event {
     Notice(Notification),
     Ask(Ask),
+    /// More of the text that the result starts with, as a JSON string.
+    Part(Bytes),
     Response(Response),
 }
 

@@ -1,9 +1,12 @@
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderMap;
 use perpro_core::{Credential, Secret};
 use perpro_http::Address;
+
+use crate::Builtin;
 
 pub struct Settings {
     pub name: String,
@@ -23,6 +26,7 @@ pub struct Settings {
 pub enum Transport {
     Http(Endpoint),
     Stdio(Command),
+    Builtin(Arc<dyn Builtin>),
 }
 
 pub struct Endpoint {
@@ -68,15 +72,30 @@ impl Settings {
     pub fn command(&self) -> Option<&Command> {
         match &self.transport {
             Transport::Stdio(command) => Some(command),
-            Transport::Http(_) => None,
+            _ => None,
         }
     }
 
     pub fn address(&self) -> Option<&Address> {
         match &self.transport {
             Transport::Http(endpoint) => Some(&endpoint.address),
-            Transport::Stdio(_) => None,
+            _ => None,
         }
+    }
+
+    pub fn builtin(&self) -> Option<&Arc<dyn Builtin>> {
+        match &self.transport {
+            Transport::Builtin(builtin) => Some(builtin),
+            _ => None,
+        }
+    }
+
+    /// Names what the upstream's name stands for now.
+    pub fn server(&self) -> String {
+        self.address()
+            .map(Address::origin)
+            .or_else(|| Some(self.builtin()?.server()))
+            .unwrap_or_default()
     }
 
     pub(crate) fn secrets_with<'a>(

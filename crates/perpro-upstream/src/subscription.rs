@@ -123,7 +123,7 @@ impl Subscriptions {
     async fn send(&self, outgoing: &Outgoing) -> Result<Attempt, Fault> {
         let credential = match &self.router.wire {
             Wire::Http(connection) => connection.credential(),
-            Wire::Stdio(_) => None,
+            Wire::Stdio(_) | Wire::Builtin(_) => None,
         };
         Attempt::send(&self.router, self.server.era, outgoing, credential.as_ref()).await
     }

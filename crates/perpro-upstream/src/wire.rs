@@ -11,6 +11,7 @@ pub(crate) enum Wire {
     Http(Arc<Connection>),
     /// Lines for the child's standard input.
     Stdio(mpsc::Sender<Vec<u8>>),
+    Builtin(Arc<dyn crate::Builtin>),
 }
 
 impl Wire {
@@ -18,6 +19,7 @@ impl Wire {
     pub(crate) async fn deliver(&self, message: Message) {
         match self {
             Self::Http(connection) => connection.deliver(&message).await,
+            Self::Builtin(_) => {}
             Self::Stdio(stdin) => drop(stdin.try_send(message.encode_line())),
         }
     }

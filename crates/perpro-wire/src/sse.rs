@@ -4,15 +4,17 @@ use bytes::Bytes;
 
 pub const KEEP_ALIVE: Bytes = Bytes::from_static(b":\n\n");
 
+pub const START: Bytes = Bytes::from_static(b"event: message\ndata: ");
+pub const END: Bytes = Bytes::from_static(b"\n\n");
+
 /// One event that carries the JSON text made of `parts`.
 pub fn event(parts: &[Bytes]) -> Bytes {
-    const HEAD: &[u8] = b"event: message\ndata: ";
     let size: usize = parts.iter().map(Bytes::len).sum();
-    let mut out = Vec::with_capacity(HEAD.len() + size + 2);
-    out.extend_from_slice(HEAD);
+    let mut out = Vec::with_capacity(START.len() + size + 2);
+    out.extend_from_slice(&START);
     parts.iter().for_each(|part| out.extend_from_slice(part));
-    unfold(out.get_mut(HEAD.len()..).unwrap_or_default());
-    out.extend_from_slice(b"\n\n");
+    unfold(out.get_mut(START.len()..).unwrap_or_default());
+    out.extend_from_slice(&END);
     out.into()
 }
 

@@ -50,6 +50,7 @@ struct Hop {
 
 impl Check {
     pub(crate) async fn run(self, common: &Common) -> anyhow::Result<ExitCode> {
+        let mut setups = Vec::new();
         let (rules, lines) = if self.rules {
             let ((outline, tests), warnings) =
                 Outline::load_with_tests(&Source::find(common.config.as_deref())?)?;
@@ -58,6 +59,14 @@ impl Check {
         } else {
             let config = common.load()?;
             config.listener.tls.iter().try_for_each(Server::check_tls)?;
+            for upstream in &config.upstreams {
+                setups.extend(
+                    upstream
+                        .setups
+                        .iter()
+                        .map(|setup| (upstream.outline.name.clone(), setup.clone())),
+                );
+            }
             let (rules, tests) =
                 (config.outline.policy.rules().len(), tested(&config.outline, &config.tests));
             let lines = if self.live { live(config).await? } else { offline(&config) };
@@ -65,6 +74,11 @@ impl Check {
         };
         if common.json {
             lines.iter().try_for_each(output::json)?;
+            for (name, setup) in setups {
+                output::json(
+                    &serde_json::json!({ "kind": "setup", "name": name, "ok": true, "sql": setup.sql, "pg_hba": setup.pg_hba }),
+                )?;
+            }
         } else {
             let row = |line: &Line| {
                 let sees = match line.posture {
@@ -87,6 +101,12 @@ impl Check {
                 ],
                 lines.iter().map(row),
             )?;
+            for (name, setup) in setups {
+                output::say(format_args!(
+                    "\nFor the owner of the database behind {name}:\n\n{}\n\nIn pg_hba.conf:\n\n{}",
+                    setup.sql, setup.pg_hba
+                ))?;
+            }
             output::say(format_args!("\nThe configuration is valid, with {rules} rules."))?;
             let tests = || lines.iter().filter(|line| line.kind == "test");
             if let all @ 1.. = tests().count() {

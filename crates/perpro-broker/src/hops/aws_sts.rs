@@ -13,7 +13,7 @@ use perpro_settings::Field;
 
 use super::address;
 use crate::chain::time_left;
-use crate::hop::{Exchange, Hop, Input, Issued};
+use crate::hop::{Account, Exchange, Hop, Input, Issued, SessionPolicy};
 use crate::{Cause, Failure, Form};
 
 /// AWS takes no less.
@@ -28,6 +28,7 @@ struct AwsSts {
     service: String,
     duration: Duration,
     policy: Option<String>,
+    confinement: Option<SessionPolicy>,
 }
 
 pub(super) fn read(field: &Field<'_>) -> Option<Box<dyn Hop>> {
@@ -45,6 +46,7 @@ pub(super) fn read(field: &Field<'_>) -> Option<Box<dyn Hop>> {
         service: field.optional("service").unwrap_or("execute-api".into()),
         duration: field.duration("duration", SHORTEST).unwrap_or(Duration::from_secs(3600)),
         policy: field.optional("policy"),
+        confinement: None,
         origin: url.origin(),
         url,
         region,
@@ -112,7 +114,26 @@ impl Hop for AwsSts {
         self.role.as_ref().unwrap_or(&self.origin)
     }
 
+    fn confine(&mut self, policy: SessionPolicy) -> bool {
+        self.confinement = Some(policy);
+        self.policy.is_none()
+    }
+
+    fn account(&self, caller: Option<&Identity>) -> Result<Account, Failure> {
+        match (&self.confinement, caller) {
+            (Some(_), None) => {
+                Err(Cause::NoCredential.because("its keys are for one caller's workspace"))
+            }
+            _ => Ok(Account::Unchanged),
+        }
+    }
+
     fn exchange<'a>(&'a self, input: Input<'a>) -> Exchange<'a> {
+        let confined = self
+            .confinement
+            .as_ref()
+            .zip(input.caller)
+            .map(|(policy, caller)| policy(&caller.workspace));
         // The keys would otherwise outlive the token that they were had for.
         let duration = time_left(input.needed_until).min(self.duration).max(SHORTEST);
         let mut request = form(&[
@@ -122,7 +143,7 @@ impl Hop for AwsSts {
             ("RoleSessionName", Some(&session_name(input.caller))),
             ("WebIdentityToken", input.token),
             ("DurationSeconds", Some(&duration.as_secs().to_string())),
-            ("Policy", self.policy.as_deref()),
+            ("Policy", confined.as_deref().or(self.policy.as_deref())),
         ]);
         // AWS answers in JSON if it is asked to, and others never do.
         request.headers_mut().insert(ACCEPT, HeaderValue::from_static("text/xml"));

@@ -60,7 +60,18 @@ impl Gateway {
                     Some(failure) => Err(Unloaded::Credential(failure)),
                     None => reader.load(route, List::Tools, Want::SoleListing).await,
                 };
-                let found = match loaded {
+                let probed = async |loaded| {
+                    if let Some((builtin, caller)) = route.upstream.settings().builtin().zip(caller)
+                        && let Some(credential) = route
+                            .credential(Some(caller), route.deadline())
+                            .await
+                            .map_err(Unloaded::Credential)?
+                    {
+                        builtin.probe(caller, &credential).await.map_err(Unloaded::Fault)?;
+                    }
+                    Ok::<_, Unloaded>(loaded)
+                };
+                let found = match async { probed(loaded?).await }.await {
                     Ok(loaded) => {
                         let tools = loaded.catalog.entries.iter().map(|entry| ToolSummary {
                             tool: entry.target.full_name().to_owned(),

@@ -2,27 +2,43 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderValue;
-use perpro_broker::{Assertions, Chain, Form, Source, Start};
+use perpro_broker::{Assertions, Certificates, Chain, Form, Roles, Source, Start};
 use perpro_core::Digest;
 use perpro_settings::{Field, suggest};
+use perpro_sources::Needs;
 
 use super::upstreams::{header_name, variable_name};
 use crate::people::Linking;
 use crate::sources::Sources;
 
-const KEYS: [&str; 9] =
-    ["from", "api_key", "oauth", "issuers", "secret", "audience", "header", "env", "hops"];
+const KEYS: [&str; 13] = [
+    "roles",
+    "role_template",
+    "ca_cert",
+    "ca_key",
+    "from",
+    "api_key",
+    "oauth",
+    "issuers",
+    "secret",
+    "audience",
+    "header",
+    "env",
+    "hops",
+];
 
 #[derive(Clone, Copy, PartialEq)]
 enum From {
     Caller,
     Assertion,
+    Certificate,
     Connection,
     Shared,
     None,
 }
 
-const FROM: [(&str, From); 5] = [
+const FROM: [(&str, From); 6] = [
+    ("certificate", From::Certificate),
     ("connection", From::Connection),
     ("caller", From::Caller),
     ("assertion", From::Assertion),
@@ -40,6 +56,8 @@ pub(super) struct Upstream<'a> {
     pub(super) issuers: &'a [String],
     /// Those at which people can sign in.
     pub(super) logins: &'a [String],
+    /// Those of a built-in source, and the server behind it.
+    pub(super) needs: Option<&'a (Needs, String)>,
 }
 
 impl Upstream<'_> {
@@ -86,7 +104,13 @@ impl Upstream<'_> {
             credential.get("from").is_some_and(|from| from.value.content() == "connection")
         };
         let mut credentials = self.field.get("credential")?.items().into_iter().filter(links);
-        let linking = super::people::linking(&credentials.next()?, self.field.get("url").is_some());
+        let linking =
+            match super::people::linking(&credentials.next()?, self.field.get("url").is_some()) {
+                Some(Linking::ApiKey(None)) if self.field.get("postgres").is_some() => {
+                    Some(Linking::ApiKey(Some("Enter your own password for this database.".into())))
+                }
+                linking => linking,
+            };
         credentials.for_each(|other| {
             other
                 .complain("another credential is a connection too", "list all their issuers in one")
@@ -96,18 +120,65 @@ impl Upstream<'_> {
 
     fn source(&self, field: &Field<'_>) -> Option<Source> {
         let start = self.start(field.only(&KEYS))?;
-        let chain = match field.get("hops") {
+        let mut chain = match field.get("hops") {
             Some(hops) => Some(Chain::read(&hops, start.form())?),
             None => None,
         };
-        let place = self.place(field, chain.as_ref().map_or(start.form(), Chain::yields));
+        let form = chain.as_ref().map_or(start.form(), Chain::yields);
+        let (place, roles) = match self.needs {
+            None => (self.place(field, form), None),
+            Some((needs, server)) => {
+                field.forbid(&["header", "env"], "it does not apply to a built-in source");
+                (
+                    None,
+                    self.fit(field, needs, &start, chain.as_mut())?
+                        .map(|roles| (roles, server.clone())),
+                )
+            }
+        };
+        if roles.is_none() {
+            field.forbid(&Roles::KEYS, "it applies only to PostgreSQL");
+        }
         let id = Digest::of_parts([self.name, &field.value.content().to_string()]);
-        Source::new(id, start, chain, place.map(Into::into), self.timeout).or_else(|| {
+        let source = Source::new(id, start, chain, place.map(Into::into), self.timeout);
+        source.map(|source| roles.into_iter().fold(source, |source, (roles, server)| source.with_roles(roles, server))).or_else(|| {
             field.reject(
                 r#"from = "caller" has no hop, and the caller's own token never goes to an upstream"#,
                 r#"add a hop, like kind = "token-exchange", or use from = "assertion""#,
             )
         })
+    }
+
+    /// Checks that a source can use this credential, and reads the roles if it needs any.
+    fn fit(
+        &self,
+        field: &Field<'_>,
+        needs: &Needs,
+        start: &Start,
+        chain: Option<&mut Chain>,
+    ) -> Option<Option<Roles>> {
+        match (needs, start, chain) {
+            (Needs::Role { .. }, Start::Certificate(_) | Start::Connection(_), None) => {
+                field.forbid(&["oauth"], "a person links a password");
+                Roles::read(field, self.issuers).map(Some)
+            }
+            (Needs::Role { .. }, ..) => field.reject(
+                "PostgreSQL needs a login of each caller's own",
+                r#"use from = "certificate" or "connection", with no hop"#,
+            ),
+            (Needs::AwsKeys(policy), _, Some(chain)) if chain.yields() == Form::AwsKeys => {
+                match policy.clone().is_none_or(|policy| chain.confine(policy)) {
+                    true => Some(None),
+                    false => field.reject(
+                        "the source's `prefix` takes the place of the hop's `policy`",
+                        "put that policy on the role",
+                    ),
+                }
+            }
+            (Needs::AwsKeys(_), ..) => {
+                field.reject("S3 needs AWS keys", r#"end its hops with kind = "aws-sts""#)
+            }
+        }
     }
 
     fn start(&self, field: &Field<'_>) -> Option<Start> {
@@ -123,8 +194,22 @@ impl Upstream<'_> {
         if from != From::Assertion {
             field.forbid(&["audience"], "only an assertion, or a hop, has an audience");
         }
+        if from != From::Certificate {
+            field.forbid(&["ca_cert", "ca_key"], r#"it applies only with from = "certificate""#);
+        }
         Some(match from {
             From::None => Start::Nothing,
+            From::Certificate => match self.needs {
+                Some((Needs::Role { authority, .. }, _)) => {
+                    Start::Certificate(Certificates::new(authority(field)?))
+                }
+                _ => {
+                    return field.reject(
+                        "only PostgreSQL takes a certificate",
+                        r#"use from = "assertion""#,
+                    );
+                }
+            },
             From::Caller => Start::Caller(self.logins.to_vec()),
             From::Connection => Start::Connection(self.name.to_owned()),
             From::Assertion => Start::Assertion(Assertions::new(

@@ -3,6 +3,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use perpro_core::{Limits, Secret};
 use perpro_policy::Patterns;
+use perpro_sources::{Bounds, KINDS, Needs, Setup};
 use perpro_upstream::{Account, Command, Endpoint, Home, Settings, Transport};
 
 use super::{Outline, UpstreamOutline, credentials};
@@ -34,6 +35,8 @@ pub struct UpstreamConfig {
     pub settings: Settings,
     pub sources: Sources,
     pub linking: Option<Linking>,
+    /// For the owner of its database.
+    pub setups: Vec<Setup>,
     /// Arguments whose values go into the evidence.
     pub record: Vec<String>,
     /// The same, for the result of a write.
@@ -59,10 +62,18 @@ fn tool_names(upstream: &Field<'_>, key: &str) -> Patterns {
 }
 
 pub(super) fn outline(name: &str, field: &Field<'_>) -> UpstreamOutline {
-    field.only(&[ANY_KEYS.as_slice(), &HTTP_KEYS, &STDIO_KEYS].concat()).label(name);
+    field
+        .only(
+            &[ANY_KEYS.as_slice(), &HTTP_KEYS, &STDIO_KEYS, &KINDS.map(|(kind, _)| kind)].concat(),
+        )
+        .label(name);
+    let reading = KINDS
+        .iter()
+        .find(|(kind, _)| field.get(kind).is_some())
+        .and_then(|(_, tools)| Patterns::new(tools.iter().map(ToString::to_string).collect()).ok());
     UpstreamOutline {
         name: name.to_owned(),
-        read_only: tool_names(field, "read_only"),
+        read_only: reading.unwrap_or_else(|| tool_names(field, "read_only")),
         trust_hints: field.flag("trust_hints"),
         pin: field.flag("pin"),
     }
@@ -74,24 +85,43 @@ pub(super) fn read(
     all: &Outline,
     limits: Limits,
 ) -> Option<UpstreamConfig> {
-    let mut secrets = Vec::new();
-    let (transport, audience) = match (field.get("url"), field.get("command")) {
-        (Some(url), None) => endpoint(field, &url, &mut secrets).unzip(),
-        (None, Some(words)) => {
+    let timeout =
+        field.duration("timeout", Duration::from_millis(1)).unwrap_or(Duration::from_secs(60));
+    let (mut secrets, mut needs) = (Vec::new(), None);
+    let given = ["url", "command"]
+        .into_iter()
+        .chain(KINDS.map(|(kind, _)| kind))
+        .filter_map(|kind| Some((kind, field.get(kind)?)));
+    let (transport, audience) = match given.collect::<Vec<_>>().as_slice() {
+        [("url", url)] => endpoint(field, url, &mut secrets).unzip(),
+        [("command", words)] => {
             let home = Home::Private(all.state_dir.join("homes").join(&outline.name));
-            (command(field, &words, home, &mut secrets), Some(outline.name.clone()))
+            (command(field, words, home, &mut secrets), Some(outline.name.clone()))
+        }
+        [(kind, table)] => {
+            field.forbid(
+                &[
+                    HTTP_KEYS.as_slice(),
+                    &STDIO_KEYS,
+                    &["read_only", "trust_hints", "trust_roots", "skip_schema"],
+                ]
+                .concat(),
+                "it does not apply to a built-in source",
+            );
+            let bounds =
+                Bounds { timeout, result_bytes: limits.result_bytes, workspaces: &all.workspaces };
+            let source = perpro_sources::read(kind, table, &bounds)?;
+            needs = Some((source.needs, source.builtin.server()));
+            (Some(Transport::Builtin(source.builtin)), Some(outline.name.clone()))
         }
         _ => (
             field.reject(
-                "it needs exactly one of `url` and `command`",
+                "it needs exactly one of `url`, `command`, `postgres` and `s3`",
                 "give an HTTP server a url, a stdio server a command",
             ),
             None,
         ),
     };
-
-    let timeout =
-        field.duration("timeout", Duration::from_millis(1)).unwrap_or(Duration::from_secs(60));
     let idle_timeout = field
         .duration("idle_timeout", Duration::from_millis(100))
         .unwrap_or(Duration::from_secs(600));
@@ -106,6 +136,7 @@ pub(super) fn read(
         timeout,
         issuers: &all.issuers,
         logins: &all.logins,
+        needs: needs.as_ref(),
     };
     let (trust_roots, sources) = (field.flag("trust_roots"), upstream.sources()?);
     let settings = Settings {
@@ -124,7 +155,14 @@ pub(super) fn read(
             "remove shared_process",
         );
     }
+    let setup = |source: &perpro_broker::Source| match &needs {
+        Some((Needs::Role { setup, .. }, _)) => {
+            Some(setup(source.roles()?, !source.is_connection()))
+        }
+        _ => None,
+    };
     Some(UpstreamConfig {
+        setups: sources.iter().filter_map(|(_, source)| setup(source)).collect(),
         outline: outline.clone(),
         settings,
         sources,

@@ -80,7 +80,7 @@ pub struct Offer<'a> {
 impl Route {
     /// If its name comes to stand for another server, that one gets nobody's token.
     pub(super) fn connection_id(&self, person: &Person) -> String {
-        let server = self.upstream.settings().address().map(Address::origin).unwrap_or_default();
+        let server = self.upstream.settings().server();
         person.id(&[self.name(), &server])
     }
 }

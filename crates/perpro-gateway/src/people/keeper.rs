@@ -5,14 +5,14 @@ use std::sync::{Arc, OnceLock, Weak};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use perpro_broker::{Cause, Failure, Held, Keeper};
-use perpro_core::Material;
+use perpro_core::{Digest, Material};
 use perpro_identity::Caller;
 
 use super::connections::Agreement;
 use super::sign_in::SignIn;
 use super::tokens::{HasTokens, Refresher, unstored};
 use crate::Gateway;
-use crate::vault::{Found, Person};
+use crate::vault::{Found, Person, Stored};
 
 /// Set once the gateway exists.
 #[derive(Clone, Default)]
@@ -43,7 +43,47 @@ impl Keeping {
     }
 }
 
+/// The subject who came first for a database role.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct RoleHolder(String);
+
+impl Stored for RoleHolder {
+    const KIND: &'static str = "role";
+}
+
 impl Keeper for Keeping {
+    fn holds_role<'a>(
+        &'a self,
+        caller: &'a Caller,
+        database: &'a str,
+        role: &'a str,
+    ) -> BoxFuture<'a, Result<bool, Failure>> {
+        async move {
+            let gateway = self
+                .0
+                .get()
+                .and_then(Weak::upgrade)
+                .ok_or_else(|| Cause::Unreachable.because("the gateway is stopping"))?;
+            let (id, subject) = (
+                Digest::of_parts([database, role]).to_string(),
+                caller.identity().principal.name(),
+            );
+            // Nobody's own record, so that it outlasts a revocation.
+            let claim = gateway
+                .vault
+                .seal(id.clone(), None, &RoleHolder(subject.into()), jiff::Timestamp::MAX)
+                .map_err(unstored)?;
+            gateway.store.add_record(&claim).await.map_err(unstored)?;
+            Ok(gateway
+                .vault
+                .get::<RoleHolder>(&id)
+                .await
+                .map_err(unstored)?
+                .is_some_and(|holder| holder.value.0 == subject))
+        }
+        .boxed()
+    }
+
     fn sign_in<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, Result<Held, Failure>> {
         async move {
             let (gateway, person) = self.admit(caller, Cause::NoCredential).await?;

@@ -10,20 +10,22 @@ use perpro_evidence::{Asker, Durability, Kind, Outcome, Record, Verdict, Write, 
 use perpro_identity::Caller;
 use perpro_policy::Target;
 use perpro_store::Posting;
-use perpro_upstream::{Fault, Reach};
+use perpro_upstream::{Fault, Reach, Response};
+use perpro_wire::Object;
 
 use serde_json::json;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::approve::Cleared;
-use super::fields::chosen;
+use super::fields::{chosen, effect};
 use super::spend::granted;
 use super::trace::Trace;
 use crate::Gateway;
 use crate::asked::Asked;
 use crate::pipeline::Resolved;
 use crate::refusal::{Refusal, Stop, Told, about};
+use crate::route::Route;
 
 /// A permitted request with the credential that it will present.
 pub(crate) struct Brokered<'p, 'a> {
@@ -82,6 +84,7 @@ impl<'a> Brokered<'_, 'a> {
             gateway: gateway.clone(),
             caller: asked.visit.caller.clone(),
             target: target.clone(),
+            route: route.clone(),
             writes: target.access().is_write() && resolved.arguments.is_some(),
             started: Instant::now(),
             state: State::Undecided,
@@ -165,6 +168,7 @@ pub(crate) struct Receipt {
     gateway: Arc<Gateway>,
     caller: Caller,
     target: Arc<Target>,
+    route: Arc<Route>,
     writes: bool,
     call: Id,
     round: Option<u32>,
@@ -198,6 +202,65 @@ impl Receipt {
 
     pub(crate) fn complete(&mut self, effect: Option<&RawValue>) {
         self.end(Outcome::Completed, Write::Committed, Record { effect, ..Record::default() });
+    }
+
+    /// For a tool's result, which may say that it failed. `inner` is where the effect is looked for.
+    pub(super) fn answered(&mut self, result: &Object, inner: Option<&Object>) {
+        if result.is_true("isError") {
+            let atomic =
+                self.route.upstream.settings().builtin().is_some_and(|builtin| builtin.is_atomic());
+            self.end(
+                Outcome::Failed,
+                if atomic { Write::None } else { Write::Unknown },
+                Record { cause: Some("tool_error"), ..Record::default() },
+            );
+        } else {
+            let effect = inner
+                .filter(|_| self.target.access().is_write())
+                .and_then(|result| effect(result, &self.route.effect));
+            self.complete(effect.as_deref());
+        }
+    }
+
+    pub(super) fn awaits_write(&self) -> bool {
+        self.writes && self.state == State::Sent
+    }
+
+    /// Records what became of a write whose caller has left.
+    pub(super) fn settle_later(
+        &mut self,
+        answer: impl Future<Output = Result<Response, Fault>> + Send + 'static,
+        patience: std::time::Duration,
+    ) {
+        if tokio::runtime::Handle::try_current().is_err() {
+            return;
+        }
+        let mut receipt = Self {
+            gateway: self.gateway.clone(),
+            caller: self.caller.clone(),
+            target: self.target.clone(),
+            route: self.route.clone(),
+            ..*self
+        };
+        self.hand_on();
+        self.gateway.underway.spawn(async move {
+            match tokio::time::timeout(patience, answer).await {
+                Ok(Ok(Response { reply: Ok(result), .. })) => {
+                    receipt.answered(&result, Some(&result))
+                }
+                Ok(Err(fault)) if fault.reach != Reach::Unknown => receipt.cancel(State::Unsent),
+                _ => {}
+            }
+        });
+    }
+
+    fn cancel(&mut self, state: State) {
+        let (outcome, write) = match state {
+            State::Undecided | State::Unsent => (Outcome::Cancelled, Write::None),
+            State::Sent => (Outcome::Unknown, Write::Unknown),
+            State::Settled => return,
+        };
+        self.end(outcome, write, Record { cause: Some("cancelled"), ..Record::default() });
     }
 
     fn end(&mut self, outcome: Outcome, write: Write, why: Record<'_>) -> Id {
@@ -262,11 +325,6 @@ impl Receipt {
 
 impl Drop for Receipt {
     fn drop(&mut self) {
-        let (outcome, write) = match self.state {
-            State::Undecided | State::Unsent => (Outcome::Cancelled, Write::None),
-            State::Sent => (Outcome::Unknown, Write::Unknown),
-            State::Settled => return,
-        };
-        self.note(outcome, write, Record { cause: Some("cancelled"), ..Record::default() });
+        self.cancel(self.state);
     }
 }

@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::commit::{Committed, Receipt};
 use super::rounds::{INPUT_WAIT, input_request};
+use crate::Step;
 use crate::asked::Asked;
 
 use crate::refusal::{Stop, Told};
@@ -21,6 +22,9 @@ use crate::session::Question;
 
 /// An old server sends its questions one by one. Those this close together share a round.
 const GATHER: Duration = Duration::from_millis(50);
+
+/// How long a built-in upstream that has been asked to stop may take to say what became of the call.
+const WIND_DOWN: Duration = Duration::from_secs(5);
 
 /// Dropping it cancels the call.
 pub(crate) struct Flight {
@@ -50,6 +54,13 @@ impl Flight {
         let mut outgoing = Outgoing {
             meta: if held { Object::new() } else { asked.meta.clone() },
             capabilities: asked.capabilities.clone(),
+            caller: resolved
+                .route
+                .upstream
+                .settings()
+                .builtin()
+                .map(|_| asked.visit.caller.clone()),
+            in_parts: asked.outlet.takes_parts(),
             level: asked.level.filter(|_| asked.visit.streams),
             progress: asked.progress_token.is_some() && asked.visit.streams,
             ..Outgoing::new(method, params.into_iter().chain(round.clone()).collect())
@@ -117,7 +128,7 @@ impl Flight {
                 .receipt
                 .fail(&Fault::not_run("timeout", "its time ran out before it was sent")));
         }
-        let mut gathered = (!self.asks.is_empty()).then(Instant::now);
+        let (mut gathered, mut interrupted) = ((!self.asks.is_empty()).then(Instant::now), false);
         loop {
             let event = tokio::select! {
                 biased;
@@ -137,6 +148,19 @@ impl Flight {
             if event.is_err() && gathered.is_some() {
                 return Ok(Landing::Asking);
             }
+            if event.is_err()
+                && !std::mem::replace(&mut interrupted, true)
+                && self.exchange.interrupt()
+            {
+                deadline = Instant::now() + WIND_DOWN;
+                continue;
+            }
+            let event = event.map(|event| match event {
+                Err(fault) if interrupted && fault.cause == "cancelled" => {
+                    Ok(Event::Response(timed_out(self.timeout)))
+                }
+                event => event,
+            });
             let event = event.unwrap_or_else(|_| {
                 let detail = format!("no answer within {:?}", self.timeout);
                 Err(if self.exchange.is_sent() {
@@ -153,7 +177,10 @@ impl Flight {
             });
             let message = match event? {
                 Event::Response(response) => return Ok(Landing::Response(response)),
-                Event::Notice(notification) => relay(asked, notification, floor, progress),
+                Event::Notice(notification) => {
+                    relay(asked, notification, floor, progress).map(Step::interim)
+                }
+                Event::Part(text) => Some(asked.outlet.part(&asked.id, &text)),
                 Event::Ask(ask) if asked.era() == Era::New => {
                     self.asked_so_far += 1;
                     gathered.get_or_insert_with(|| Instant::now() + GATHER);
@@ -167,7 +194,7 @@ impl Flight {
                         questions.push(Relayed { reply, server: answer, _question });
                         // A person's time to think is not the server's.
                         deadline = Instant::now() + INPUT_WAIT + self.timeout;
-                        request
+                        Step::interim(request)
                     })
                 }
             };
@@ -177,12 +204,18 @@ impl Flight {
                     self.receipt
                         .fail(&Fault::unknown("timeout", "the client stopped reading its stream"))
                 };
-                Box::pin(timeout_at(deadline, asked.outlet.say(&message)))
-                    .await
-                    .map_err(stalled)?;
+                Box::pin(timeout_at(deadline, asked.outlet.put(message))).await.map_err(stalled)?;
             }
         }
     }
+}
+
+/// The model can act on this, where "unavailable" would have it send the same again.
+fn timed_out(timeout: Duration) -> Response {
+    let text = format!(
+        "The call took longer than {timeout:?}, so it was stopped and changed nothing. Ask for less."
+    );
+    Response { reply: Ok(perpro_upstream::error_result(&text)), status: None, era: Era::New }
 }
 
 /// A server's request that an older client has yet to answer.
@@ -204,6 +237,11 @@ impl Drop for Flight {
     fn drop(&mut self) {
         if self.exchange.is_sent() {
             self.receipt.mark_sent();
+        }
+        if self.receipt.awaits_write()
+            && let Some(answer) = self.exchange.abandon()
+        {
+            self.receipt.settle_later(answer, self.timeout);
         }
     }
 }

@@ -7,7 +7,7 @@ use perpro_upstream::{Fault, Response};
 use perpro_wire::{Abilities, Era, Method, Object, RpcError, Version, elements, meta, quote};
 
 use super::Resolved;
-use super::fields::effect;
+
 use super::flight::Flight;
 use super::rounds::input_request;
 use crate::Final;
@@ -61,18 +61,10 @@ pub(super) fn settle(
                 "it gave a kind of result that was not asked for",
             )));
         }
-        _ if result.is_true("isError") => _ = receipt.settle(Outcome::Failed, Some("tool_error")),
-        _ => {
-            let names =
-                if resolved.target.access().is_write() { &*resolved.route.effect } else { &[] };
-            let effect = match method {
-                Method::GetTask => {
-                    result.object("result").and_then(|result| effect(&result, names))
-                }
-                _ => effect(&result, names),
-            };
-            receipt.complete(effect.as_deref());
+        _ if method == Method::GetTask => {
+            receipt.answered(&result, result.object("result").as_ref())
         }
+        _ => receipt.answered(&result, Some(&result)),
     }
     match (era, asked.era()) {
         (Era::New, Era::Old) => {

@@ -18,6 +18,7 @@ use perpro_wire::{Message, mirror};
 
 use crate::{Endpoint, Fault, Settings};
 pub(crate) use answers::Answers;
+pub use sigv4::sign_for_s3;
 pub(crate) use standing::hold_stream;
 
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -165,7 +166,8 @@ fn present<B>(credential: &Credential, request: &mut Request<B>, body: &[u8]) ->
         (Material::Token(token), Some(name)) => {
             (HeaderName::try_from(&**name).ok()?, token.expose().to_owned())
         }
-        (Material::Aws(keys), _) => (AUTHORIZATION, sigv4::sign(keys, request, body)?),
+        (Material::Aws(keys), _) => return sigv4::sign(keys, &keys.service, request, body),
+        (Material::Certificate(_), _) => return None,
     };
     request.headers_mut().insert(name, secret_header(value)?);
     Some(())

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use aws_lc_rs::hmac;
-use http::header::HOST;
+use http::header::{AUTHORIZATION, HOST};
 use http::{HeaderValue, Request};
 use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
@@ -29,8 +29,17 @@ fn canonical_query(query: &str) -> String {
     pairs.iter().map(|pair| pair.join("=")).collect::<Vec<_>>().join("&")
 }
 
-/// Adds the headers that a signature covers, and returns the value for `Authorization`.
-pub(super) fn sign<B>(keys: &AwsKeys, request: &mut Request<B>, body: &[u8]) -> Option<String> {
+/// `None` if the keys cannot stand in a header.
+pub fn sign_for_s3<B>(keys: &AwsKeys, request: &mut Request<B>, body: &[u8]) -> Option<()> {
+    sign(keys, "s3", request, body)
+}
+
+pub(super) fn sign<B>(
+    keys: &AwsKeys,
+    service: &str,
+    request: &mut Request<B>,
+    body: &[u8],
+) -> Option<()> {
     let (now, payload, uri) =
         (Timestamp::now(), Digest::of(body).to_string(), request.uri().clone());
     let (day, time) =
@@ -54,12 +63,19 @@ pub(super) fn sign<B>(keys: &AwsKeys, request: &mut Request<B>, body: &[u8]) -> 
     let segments = uri
         .path()
         .split('/')
-        .map(|segment| percent_encode(segment.as_bytes(), RESERVED).to_string());
+        // Every service but S3 has the path encoded a second time.
+        .map(|segment| {
+            if service == "s3" {
+                segment.to_owned()
+            } else {
+                percent_encode(segment.as_bytes(), RESERVED).to_string()
+            }
+        });
     let (path, query) =
         (segments.collect::<Vec<_>>().join("/"), canonical_query(uri.query().unwrap_or_default()));
     let canonical = [request.method().as_str(), &path, &query, &lines, &names, &payload].join("\n");
 
-    let scope = [day.as_str(), &keys.region, &keys.service, "aws4_request"];
+    let scope = [day.as_str(), &keys.region, service, "aws4_request"];
     let key = scope
         .iter()
         .fold(["AWS4", keys.key.expose()].concat().into_bytes(), |key, part| mac(&key, part));
@@ -69,7 +85,9 @@ pub(super) fn sign<B>(keys: &AwsKeys, request: &mut Request<B>, body: &[u8]) -> 
         &format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{}", Digest::of(canonical.as_bytes())),
     );
     let (id, signature) = (keys.id.expose(), const_hex::encode(signature));
-    Some(format!(
+    let value = format!(
         "AWS4-HMAC-SHA256 Credential={id}/{scope}, SignedHeaders={names}, Signature={signature}"
-    ))
+    );
+    request.headers_mut().insert(AUTHORIZATION, secret_header(value)?);
+    Some(())
 }

@@ -53,6 +53,7 @@ fn variables(credential: &Credential) -> Vec<(&str, &str)> {
         Material::Token(token) => {
             credential.place.iter().map(|name| (&**name, token.expose())).collect()
         }
+        Material::Certificate(_) => Vec::new(),
         Material::Aws(keys) => vec![
             ("AWS_ACCESS_KEY_ID", keys.id.expose()),
             ("AWS_SECRET_ACCESS_KEY", keys.key.expose()),

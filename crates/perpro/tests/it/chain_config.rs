@@ -78,7 +78,7 @@ async fn every_recipe_in_the_manual_loads() {
         include_str!("../../../../docs/recipes.md").split("\n## ").skip(1).collect();
     assert_eq!(
         sections.iter().map(|section| section.lines().next().unwrap()).collect::<Vec<_>>(),
-        ["Entra", "Okta", "Keycloak", "Google", "AWS"]
+        ["Entra", "Okta", "Keycloak", "Google", "AWS", "BigQuery"]
     );
     for section in sections {
         let toml = section.split("```").nth(1).unwrap().strip_prefix("toml").unwrap();

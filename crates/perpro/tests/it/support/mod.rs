@@ -1,4 +1,5 @@
 mod client;
+mod database;
 mod gateway;
 mod http;
 mod issuer;
@@ -12,6 +13,7 @@ use std::time::Duration;
 pub(crate) use serde_json::{Value, json};
 
 pub(crate) use self::client::{Client, EXCHANGE, NEW, OLD, raw, refusal, said};
+pub(crate) use self::database::Database;
 pub(crate) use self::gateway::{Gateway, Setup};
 pub(crate) use self::http::{Answer, Seen, Server};
 pub(crate) use self::issuer::{AUDIENCE, Issuer, decode, now};

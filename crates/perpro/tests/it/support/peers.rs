@@ -40,19 +40,19 @@ pub(crate) fn stdio(name: &str, line: &str) -> String {
 }
 
 /// The line may start with `NAME=value` words.
-fn spawn(line: &str) -> Child {
+fn spawn(line: &str, killed: bool) -> Child {
     let mut words = command(line);
     let variables: Vec<_> =
         words.drain(..words.iter().position(|word| !word.contains('=')).unwrap()).collect();
     let mut command = Command::new(&words[0]);
     command.envs(variables.iter().filter_map(|variable| variable.split_once('=')));
-    command.args(&words[1..]).env("PEER_CLIENT_SECRET", CLIENT_SECRET).kill_on_drop(true);
+    command.args(&words[1..]).env("PEER_CLIENT_SECRET", CLIENT_SECRET).kill_on_drop(killed);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
 /// Runs a program to its end, and returns what it printed.
 pub(crate) async fn run(line: &str, input: impl ToString) -> String {
-    let mut child = spawn(line);
+    let mut child = spawn(line, true);
     child.stdin.take().unwrap().write_all(input.to_string().as_bytes()).await.unwrap();
     let output = timeout(3 * PATIENCE, child.wait_with_output()).await.unwrap().unwrap();
     assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
@@ -77,7 +77,15 @@ pub(crate) struct Peer {
 
 impl Peer {
     pub(crate) async fn start(line: &str) -> Self {
-        let mut child = spawn(line);
+        Self::ready(spawn(line, true)).await
+    }
+
+    /// One that has children of its own to stop, and so is left to see its input close.
+    pub(crate) async fn start_tidy(line: &str) -> Self {
+        Self::ready(spawn(line, false)).await
+    }
+
+    async fn ready(mut child: Child) -> Self {
         let mut stderr = BufReader::new(child.stderr.take().unwrap()).lines();
         tokio::spawn(async move {
             while let Ok(Some(line)) = stderr.next_line().await {
