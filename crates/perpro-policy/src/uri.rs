@@ -79,6 +79,11 @@ pub fn loose(uri: &str) -> String {
 /// Whether a server could resolve it to somewhere other than it seems to point.
 pub(crate) fn misleads(uri: &str) -> bool {
     let text = decode(uri);
-    let climbs = text.split(['?', '#', '/', '\\']).any(|segment| matches!(segment, "." | ".."));
-    climbs || text.trim() != text || text.chars().any(char::is_control)
+    let climbs =
+        |text: &str| text.split(['?', '#', '/', '\\']).any(|segment| matches!(segment, "." | ".."));
+    // In `file:../a`, the first segment starts at the colon.
+    climbs(&text)
+        || climbs(&decode(split(uri).path))
+        || text.trim() != text
+        || text.chars().any(char::is_control)
 }
