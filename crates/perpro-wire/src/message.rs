@@ -56,7 +56,9 @@ struct Envelope<'a> {
 impl Message {
     /// `None` for anything that is not a JSON-RPC message.
     pub fn parse(raw: &Bytes) -> Option<Self> {
-        let envelope: Envelope<'_> = serde_json::from_str(utf8(raw)?).ok()?;
+        // serde would also fill the envelope from an array.
+        let text = utf8(raw).filter(|text| text.trim_ascii_start().starts_with('{'))?;
+        let envelope: Envelope<'_> = serde_json::from_str(text).ok()?;
         // A child's structured log line may well have an `id` and a `result`.
         envelope.jsonrpc?;
         let id = envelope.id.map(|id| raw.slice_ref(id.get().as_bytes()));

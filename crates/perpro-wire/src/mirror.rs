@@ -72,7 +72,9 @@ impl Params {
     /// Fails for a schema whose tool the specification says to leave out.
     pub fn of(schema: &[u8]) -> Result<Self, &'static str> {
         let mut params = Self::default();
-        if memchr::memmem::find(schema, ANNOTATION.as_bytes()).is_some() {
+        let holds = |text: &str| memchr::memmem::find(schema, text.as_bytes()).is_some();
+        // The key may be written with escapes.
+        if holds(ANNOTATION) || holds(r"\u00") {
             let schema = serde_json::from_slice(schema).map_err(|_| "its schema cannot be read")?;
             params.collect(&schema, Some(Vec::new()))?;
         }
