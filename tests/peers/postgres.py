@@ -2,7 +2,8 @@
 
 postgres.py FOLDER            runs it until stdin closes
 postgres.py FOLDER sql        runs stdin as the superuser, in the database `app`
-postgres.py FOLDER restart    stops it as a crash would, and starts it
+postgres.py FOLDER store      makes an empty database for the store, and prints its URL
+postgres.py FOLDER stop       stops it as a crash would; also start and restart
 """
 
 import json
@@ -11,6 +12,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -33,9 +35,12 @@ def control(*words):
     run("pg_ctl", "-D", DATA, "-l", FOLDER / "log", "-w", *words, **OWNER)
 
 
+def port():
+    return (DATA / "postmaster.pid").read_text().splitlines()[3]
+
+
 def sql(text, database="app"):
-    port = (DATA / "postmaster.pid").read_text().splitlines()[3]
-    connection = f"host={FOLDER} port={port} user=postgres dbname={database}"
+    connection = f"host={FOLDER} port={port()} user=postgres dbname={database}"
     return run("psql", "-qAtX", "-v", "ON_ERROR_STOP=1", connection, input=text)
 
 
@@ -51,11 +56,11 @@ def serve():
         shutil.chown(path, OWNER["user"])
     run("initdb", "-D", DATA, "-U", "postgres", "-E", "UTF8", "--no-sync", **OWNER)
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+        chosen = free.getsockname()[1]
     with (DATA / "postgresql.conf").open("a") as settings:
         settings.write(f"""
             listen_addresses = '127.0.0.1'
-            port = {port}
+            port = {chosen}
             unix_socket_directories = '{FOLDER}'
             ssl = on
             ssl_cert_file = '{FOLDER}/db-ca.pem'
@@ -64,11 +69,11 @@ def serve():
             log_connections = on
             log_line_prefix = '%u [%a] '
         """)
-    (DATA / "pg_hba.conf").write_text("local all postgres trust\n")
+    (DATA / "pg_hba.conf").write_text("local all postgres trust\nhostssl all keeper 127.0.0.1/32 scram-sha-256\n")
     control("start")
     try:
-        sql(b"CREATE DATABASE app", "postgres")
-        print(json.dumps({"url": f"127.0.0.1:{port}"}), flush=True)
+        sql(b"CREATE DATABASE app; CREATE ROLE keeper LOGIN PASSWORD 'canary-of-the-store'", "postgres")
+        print(json.dumps({"url": f"127.0.0.1:{chosen}"}), flush=True)
         sys.stdin.buffer.read()
     finally:
         control("stop", "-m", "immediate")
@@ -78,7 +83,12 @@ def serve():
 match sys.argv[2:]:
     case ["sql"]:
         sys.stdout.buffer.write(sql(sys.stdin.buffer.read()))
-    case ["restart"]:
-        control("restart", "-m", "immediate")
+    case ["store"]:
+        name = f"store_{uuid.uuid4().hex}"
+        sql(f"CREATE DATABASE {name} OWNER keeper".encode())
+        where = f"localhost:{port()}/{name}?sslmode=verify-full&sslrootcert={FOLDER}/db-ca.pem"
+        print(f"postgres://keeper:canary-of-the-store@{where}")
+    case ["stop" | "start" | "restart" as action]:
+        control(action, "-m", "immediate")
     case _:
         serve()

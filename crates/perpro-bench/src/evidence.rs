@@ -15,9 +15,16 @@ const PEOPLE: u64 = 1000;
 
 /// Writes of one tool by many people, each with an effect. Returns the call in the middle.
 async fn fill(state_dir: &Path, calls: u64) -> Result<Id> {
-    let store = Store::open(state_dir).await?;
-    let (log, digests) =
-        (Log::open(state_dir, &store, 64 << 20).await?, Digests::load(&store).await?);
+    let store = Store::open(state_dir, None).await?;
+    let (log, digests) = (
+        Log::open(
+            state_dir,
+            &store,
+            perpro_evidence::Settings { rotate_bytes: 64 << 20, keep: None, stdout: false },
+        )
+        .await?,
+        Digests::load(&store).await?,
+    );
     let mut middle = None;
     for number in 0..calls {
         let (person, call) = (number % PEOPLE, Id::generate());

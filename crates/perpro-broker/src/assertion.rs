@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
 use foldhash::fast::RandomState;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse, ThumbprintHash};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use moka::sync::Cache;
-use perpro_core::{Id, Name, Owner, Qualified, Secret};
+use perpro_core::{Id, Name, Owner, Principal, Qualified, Secret};
 use perpro_identity::Caller;
 use serde::Serialize;
 
@@ -21,14 +22,34 @@ const RENEW_BEFORE: i64 = 60;
 /// For a caller whose token is expiring, or is accepted only by leeway.
 const SHORTEST: i64 = 5;
 
-/// No caller is called this: a subject always has an issuer before it.
-const GATEWAY: &str = "perpro";
+/// A key stays in the key set this long after its successor has taken over.
+const OVERLAP: SignedDuration = SignedDuration::from_secs(2 * LIFETIME);
 
 pub struct Signer {
     issuer: String,
-    key: EncodingKey,
+    /// Oldest first.
+    keys: ArcSwap<Vec<Key>>,
+}
+
+struct Key {
+    encoding: EncodingKey,
     header: Header,
-    key_set: String,
+    jwk: Jwk,
+    from: Timestamp,
+}
+
+impl Key {
+    fn read(pkcs8: &[u8], from: Timestamp) -> Option<Self> {
+        let encoding = EncodingKey::from_ec_der(pkcs8);
+        let (mut jwk, mut header) = (
+            Jwk::from_encoding_key(&encoding, Algorithm::ES256).ok()?,
+            Header::new(Algorithm::ES256),
+        );
+        header.kid = Some(jwk.thumbprint(ThumbprintHash::SHA256).ok()?);
+        jwk.common.key_id.clone_from(&header.kid);
+        jwk.common.public_key_use = Some(PublicKeyUse::Signature);
+        Some(Self { encoding, header, jwk, from })
+    }
 }
 
 impl Signer {
@@ -39,24 +60,34 @@ impl Signer {
         document.ok().map(|document| document.as_ref().to_vec())
     }
 
-    pub fn new(issuer: String, pkcs8: &[u8]) -> Option<Self> {
-        let key = EncodingKey::from_ec_der(pkcs8);
-        let mut jwk = Jwk::from_encoding_key(&key, Algorithm::ES256).ok()?;
-        let mut header = Header::new(Algorithm::ES256);
-        header.kid = Some(jwk.thumbprint(ThumbprintHash::SHA256).ok()?);
-        jwk.common.key_id.clone_from(&header.kid);
-        jwk.common.public_key_use = Some(PublicKeyUse::Signature);
-        Some(Self {
-            issuer,
-            key,
-            header,
-            key_set: serde_json::json!({ "keys": [jwk] }).to_string(),
-        })
+    pub fn new(issuer: String) -> Self {
+        Self { issuer, keys: ArcSwap::default() }
     }
 
-    /// The public key, as a JSON Web Key Set.
-    pub fn key_set(&self) -> &str {
-        &self.key_set
+    /// Oldest first, each with the moment from which it signs. `None` if one is unusable.
+    pub fn set_keys<'a>(&self, keys: impl Iterator<Item = (&'a [u8], Timestamp)>) -> Option<()> {
+        self.keys.store(
+            keys.map(|(pkcs8, from)| Key::read(pkcs8, from)).collect::<Option<Vec<_>>>()?.into(),
+        );
+        Some(())
+    }
+
+    /// The public keys as a JSON Web Key Set, with one that is yet to take over.
+    pub fn key_set(&self) -> String {
+        let (keys, long_ago) = (self.keys.load(), Timestamp::now() - OVERLAP);
+        let oldest = keys.iter().rposition(|key| key.from < long_ago).unwrap_or(0);
+        serde_json::json!({ "keys": keys.iter().skip(oldest).map(|key| &key.jwk).collect::<Vec<_>>() }).to_string()
+    }
+
+    /// Changes when a key is withdrawn.
+    fn epoch(&self) -> Option<Timestamp> {
+        self.keys.load().first().map(|key| key.from)
+    }
+
+    fn sign(&self, claims: &Claims<'_>) -> Option<String> {
+        let (keys, now) = (self.keys.load(), Timestamp::now());
+        let key = keys.iter().rfind(|key| key.from <= now).or(keys.first())?;
+        jsonwebtoken::encode(&key.header, claims, &key.encoding).ok()
     }
 }
 
@@ -89,7 +120,7 @@ struct Act<'a> {
 pub struct Assertions {
     audience: String,
     /// An assertion says nothing that is not part of the owner, so the owner is its whole key.
-    issued: Cache<Owner, (Secret, i64), RandomState>,
+    issued: Cache<Owner, (Secret, i64, Option<Timestamp>), RandomState>,
 }
 
 impl Assertions {
@@ -112,13 +143,16 @@ impl Assertions {
         let Some(caller) = caller else { return self.fresh(signer, None) };
         let now = Timestamp::now().as_second();
         let needed = caller.expires().as_second().clamp(now + 2, now + RENEW_BEFORE);
-        if let Some((assertion, _)) =
-            self.issued.get(&caller.owner()).filter(|(_, until)| *until >= needed)
+        let epoch = signer.epoch();
+        if let Some((assertion, ..)) = self
+            .issued
+            .get(&caller.owner())
+            .filter(|(_, until, of)| *until >= needed && *of == epoch)
         {
             return Ok(assertion);
         }
         let (assertion, expires) = self.sign(signer, Some(caller))?;
-        self.issued.insert(caller.owner(), (assertion.clone(), expires));
+        self.issued.insert(caller.owner(), (assertion.clone(), expires, epoch));
         Ok(assertion)
     }
 
@@ -139,7 +173,7 @@ impl Assertions {
         let actors = identity.into_iter().flat_map(|identity| &identity.actors);
         let claims = Claims {
             iss: &signer.issuer,
-            sub: identity.map_or(GATEWAY, |identity| identity.principal.name()),
+            sub: identity.map_or(Principal::Gateway.name(), |identity| identity.principal.name()),
             aud: &self.audience,
             iat,
             exp,
@@ -149,8 +183,9 @@ impl Assertions {
             workspace: identity.map(|identity| &identity.workspace),
             context: identity.and_then(|identity| identity.context.as_ref()),
         };
-        jsonwebtoken::encode(&signer.header, &claims, &signer.key)
+        signer
+            .sign(&claims)
             .map(|assertion| (Secret::new(assertion), exp))
-            .map_err(|_| Cause::NoCredential.because("the assertion could not be signed"))
+            .ok_or_else(|| Cause::NoCredential.because("the assertion could not be signed"))
     }
 }

@@ -1,5 +1,4 @@
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 
 use perpro_core::{Credential, Digest, Material, Printable};
 use perpro_http::Client;
@@ -9,7 +8,7 @@ use tokio::time::Instant;
 use crate::cache::Cache;
 use crate::chain::{Walk, time_left};
 use crate::hop::Issued;
-use crate::{Cause, Failure, Held, HopReport, Keeper, Signer, Source, Start};
+use crate::{Cause, Failure, Held, HopReport, HopTime, Keeper, Progress, Signer, Source, Start};
 
 pub struct Broker {
     signer: Signer,
@@ -63,7 +62,13 @@ impl Broker {
                         (self.clone(), source.clone(), caller.cloned(), entry.clone());
                     async move {
                         let walked = broker
-                            .walk(&source, caller.as_ref(), rejected, &entry.at, &mut Vec::new())
+                            .walk(
+                                &source,
+                                caller.as_ref(),
+                                rejected,
+                                &entry.progress,
+                                &mut Vec::new(),
+                            )
                             .await;
                         walked.inspect_err(|failure| {
                             if failure.cause != Cause::Unlinked {
@@ -128,7 +133,7 @@ impl Broker {
                     source,
                     caller.filter(|_| source.is_personal()),
                     None,
-                    &AtomicU32::new(1),
+                    &Progress::default(),
                     &mut reports,
                 )
                 .await
@@ -136,6 +141,15 @@ impl Broker {
             Err(failure) => Some(failure),
         };
         (reports, failure)
+    }
+
+    /// Those of the latest walk for this caller.
+    pub fn hop_times(&self, source: &Source, caller: &Caller) -> Vec<HopTime> {
+        if source.has_hops() {
+            self.cache.entry(source, source.is_personal().then_some(caller)).progress.hops()
+        } else {
+            Vec::new()
+        }
     }
 
     pub fn forget(&self, revoked: impl Fn(&Caller) -> bool) {
@@ -152,7 +166,7 @@ impl Broker {
         caller: Option<&Caller>,
 
         rejected: Option<Material>,
-        at: &AtomicU32,
+        progress: &Progress,
         reports: &mut Vec<HopReport>,
     ) -> Result<Issued, Failure> {
         let missing = || Cause::NoCredential.because("there is nothing to start from");
@@ -187,7 +201,7 @@ impl Broker {
             start,
             needed_until,
             floor,
-            at,
+            progress,
         };
         chain.walk(walk, reports).await.map_err(|failure| {
             // Providers cut a lifetime to that of the caller's token, which can be renewed.

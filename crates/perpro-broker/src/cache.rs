@@ -1,7 +1,7 @@
 //! What chains have yielded. Callers who miss together share one walk.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+
 use std::time::Duration;
 
 use foldhash::fast::RandomState;
@@ -66,8 +66,7 @@ pub(crate) struct Entry {
     /// When the caller's token does.
     ends: Timestamp,
     floor: Duration,
-    /// The hop under way.
-    pub(crate) at: AtomicU32,
+    pub(crate) progress: crate::Progress,
 }
 
 struct WithItsCaller;
@@ -109,7 +108,7 @@ impl Cache {
                 caller: caller.cloned(),
                 ends,
                 floor: if source.has_hops() { source.floor } else { Duration::ZERO },
-                at: AtomicU32::new(1),
+                progress: Default::default(),
             })
         })
     }
@@ -157,7 +156,7 @@ impl Entry {
         };
         let answer = Box::pin(timeout_at(deadline, walked.wait_for(Option::is_some))).await;
         answer.ok().and_then(|answer| answer.ok()?.clone()).unwrap_or_else(|| {
-            let hop = Some(self.at.load(Ordering::Relaxed));
+            let hop = Some(self.progress.hops().len().max(1) as u32);
             Err(Failure { hop, ..Cause::Unreachable.because("the call's time ran out") })
         })
     }

@@ -1,6 +1,5 @@
 //! Hops in an order that fits, and the walk along them.
 
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -53,8 +52,25 @@ pub(crate) struct Walk<'a> {
     /// The last credential must last this long, and the walk no longer.
     pub(crate) floor: Duration,
 
-    /// The hop under way, for those who stop waiting.
-    pub(crate) at: &'a AtomicU32,
+    pub(crate) progress: &'a Progress,
+}
+
+/// The hops of the latest walk, for those who stop waiting and for traces.
+#[derive(Default)]
+pub struct Progress(parking_lot::Mutex<Vec<HopTime>>);
+
+#[derive(Clone, Copy)]
+pub struct HopTime {
+    pub kind: &'static str,
+    pub began: Instant,
+    /// With whether it succeeded.
+    pub ended: Option<(Instant, bool)>,
+}
+
+impl Progress {
+    pub fn hops(&self) -> Vec<HopTime> {
+        self.0.lock().clone()
+    }
 }
 
 pub(crate) fn time_left(expires: Timestamp) -> Duration {
@@ -63,9 +79,9 @@ pub(crate) fn time_left(expires: Timestamp) -> Duration {
 
 impl Chain {
     /// `None` if any hop is wrong, or does not fit where it stands.
-    pub fn read(list: &Field<'_>, start: Form) -> Option<Self> {
+    pub fn read(list: &Field<'_>, start: Form, custom: &[crate::HopKind]) -> Option<Self> {
         let fields = list.numbered();
-        let stages: Vec<_> = fields.iter().map(Stage::read).collect();
+        let stages: Vec<_> = fields.iter().map(|field| Stage::read(field, custom)).collect();
         let (stages, mut form) = (stages.into_iter().collect::<Option<Vec<_>>>()?, start);
         for ((number, stage), field) in (1..).zip(&stages).zip(&fields) {
             if !stage.hop.takes(form) {
@@ -139,13 +155,21 @@ impl Chain {
         for (number, stage) in (1..).zip(&self.stages) {
             stage.breaker.check().map_err(|failure| Failure { hop: Some(number), ..failure })?;
         }
+        walk.progress.0.lock().clear();
         let (deadline, mut earlier, mut last) =
             (Instant::now() + walk.floor, Vec::from_iter(walk.start.clone()), None);
         for (number, stage) in (1..).zip(&self.stages) {
-            walk.at.store(number, Ordering::Relaxed);
             let (began, blame) =
                 (Instant::now(), |failure| Failure { hop: Some(number), ..failure });
-            let issued = stage.run(&walk, &earlier, deadline).await.map_err(blame)?;
+            walk.progress.0.lock().push(HopTime { kind: stage.kind, began, ended: None });
+            let issued = stage.run(&walk, &earlier, deadline).await;
+            walk.progress
+                .0
+                .lock()
+                .last_mut()
+                .into_iter()
+                .for_each(|hop| hop.ended = Some((Instant::now(), issued.is_ok())));
+            let issued = issued.map_err(blame)?;
             let lifetime = issued.expires.map(time_left);
             reports.push(HopReport {
                 kind: stage.kind,
@@ -172,10 +196,10 @@ impl Chain {
 }
 
 impl Stage {
-    fn read(field: &Field<'_>) -> Option<Self> {
+    fn read(field: &Field<'_>, custom: &[crate::HopKind]) -> Option<Self> {
         let timeout = field.duration("timeout", Duration::from_millis(1)).unwrap_or(HOP_TIMEOUT);
         let lifetime = field.duration("lifetime", Duration::from_secs(1));
-        let (kind, hop) = hops::read(field)?;
+        let (kind, hop) = hops::read(field, custom)?;
         Some(Self {
             kind,
             hop,

@@ -21,10 +21,10 @@ pub enum Material {
     Certificate(Arc<Certificate>),
 }
 
-/// A client certificate and its key, in PEM.
+/// A client certificate with its issuers in DER, and its key in PEM.
 #[derive(Debug, PartialEq)]
 pub struct Certificate {
-    pub chain: String,
+    pub chain: Vec<Vec<u8>>,
     pub key: Secret,
     pub expires: jiff::Timestamp,
 }

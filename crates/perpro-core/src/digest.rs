@@ -74,3 +74,9 @@ impl serde::Serialize for Digest {
         serializer.serialize_str(self.hex().as_str())
     }
 }
+
+impl From<[u8; 32]> for Digest {
+    fn from(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+}

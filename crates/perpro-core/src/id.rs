@@ -27,3 +27,9 @@ impl fmt::Display for Id {
         self.0.fmt(f)
     }
 }
+
+impl From<Uuid> for Id {
+    fn from(id: Uuid) -> Self {
+        Self(id)
+    }
+}

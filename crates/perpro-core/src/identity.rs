@@ -11,9 +11,13 @@ pub enum Principal {
     Subject(Qualified),
     /// No person. `key` tells one value of its token from the next.
     Deployment {
+        /// Whether it may only read.
         read_only: bool,
+        #[doc(hidden)]
         key: String,
     },
+    /// A gateway that reads a tool server's catalog for its operator. Only a tool server sees this.
+    Gateway,
 }
 
 impl Principal {
@@ -21,6 +25,7 @@ impl Principal {
     pub fn name(&self) -> &str {
         match self {
             Self::Subject(subject) => subject.as_str(),
+            Self::Gateway => "perpro",
             Self::Deployment { read_only: false, .. } => "PERPRO_TOKEN",
             Self::Deployment { read_only: true, .. } => "PERPRO_READ_TOKEN",
         }
@@ -80,7 +85,7 @@ impl Identity {
     pub fn subject(&self) -> Option<&Qualified> {
         match &self.principal {
             Principal::Subject(subject) => Some(subject),
-            Principal::Deployment { .. } => None,
+            _ => None,
         }
     }
 

@@ -12,6 +12,8 @@ use perpro_core::Digest;
 use crate::files::segment_path;
 use crate::record::Body;
 
+pub(crate) const LARGEST_PIECE: u64 = 1 << 20;
+
 /// How far a stream has been written.
 #[derive(Clone)]
 pub(crate) struct Head {
@@ -19,13 +21,21 @@ pub(crate) struct Head {
     pub(crate) segment: u64,
     pub(crate) seq: u64,
     pub(crate) hash: Digest,
+    pub(crate) length: u64,
+}
+
+impl Head {
+    /// The next piece of its file from `start` on. It is empty at the head.
+    pub(crate) fn piece(&self, start: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.length.saturating_sub(start).min(LARGEST_PIECE) as usize];
+        self.file.read_exact_at(&mut bytes, start).map(|()| bytes)
+    }
 }
 
 pub(crate) struct Chain {
     stream: String,
     dir: PathBuf,
     head: Head,
-    length: u64,
     /// A failed write may have left part of a line past `length`.
     ragged: bool,
     buffer: Vec<u8>,
@@ -33,7 +43,13 @@ pub(crate) struct Chain {
 
 fn open(dir: &Path, segment: u64) -> io::Result<Arc<File>> {
     let path = segment_path(dir, segment);
-    let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+    let file = File::options()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(0o600)
+        .open(path)?;
     File::open(dir)?.sync_all()?;
     Ok(Arc::new(file))
 }
@@ -53,8 +69,7 @@ impl Chain {
         Ok(Self {
             stream,
             dir,
-            head: Head { file, segment, seq, hash },
-            length,
+            head: Head { file, segment, seq, hash, length },
             ragged: torn > 0,
             buffer: Vec::new(),
         })
@@ -64,16 +79,11 @@ impl Chain {
         &self.head
     }
 
-    pub(crate) fn length(&self) -> u64 {
-        self.length
-    }
-
     /// Starts a new file, and returns the head of the finished one.
     pub(crate) fn rotate(&mut self) -> io::Result<Head> {
         self.trim()?;
         let segment = self.head.seq + 1;
-        let next = Head { file: open(&self.dir, segment)?, segment, ..self.head };
-        self.length = 0;
+        let next = Head { file: open(&self.dir, segment)?, segment, length: 0, ..self.head };
         Ok(std::mem::replace(&mut self.head, next))
     }
 
@@ -104,18 +114,18 @@ impl Chain {
             hash = Digest::of(out.get(start..).unwrap_or_default());
             out.push(b'\n');
         }
-        if let Err(error) = self.head.file.write_all_at(out, self.length) {
+        if let Err(error) = self.head.file.write_all_at(out, self.head.length) {
             self.ragged = true;
             return self.trim().and(Err(error));
         }
-        self.length += out.len() as u64;
+        self.head.length += out.len() as u64;
         (self.head.seq, self.head.hash) = (seq, hash);
         Ok(())
     }
 
     fn trim(&mut self) -> io::Result<()> {
         if self.ragged {
-            self.head.file.set_len(self.length)?;
+            self.head.file.set_len(self.head.length)?;
             self.ragged = false;
         }
         Ok(())

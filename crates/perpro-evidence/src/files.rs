@@ -8,11 +8,29 @@ pub(crate) fn root(state_dir: &Path) -> PathBuf {
     state_dir.join("evidence")
 }
 
+/// The same, for what other replicas wrote.
+pub(crate) fn mirror(state_dir: &Path) -> PathBuf {
+    state_dir.join("mirror")
+}
+
+pub(crate) fn indexes(state_dir: &Path) -> PathBuf {
+    state_dir.join("index")
+}
+
+/// A name from the database must not lead elsewhere.
+pub(crate) fn stream_dir(root: &Path, stream: &str) -> Option<PathBuf> {
+    uuid::Uuid::try_parse(stream).ok().map(|_| root.join(stream))
+}
+
+pub(crate) fn segment_of(path: &Path) -> Option<u64> {
+    path.file_stem()?.to_str()?.parse().ok()
+}
+
 pub(crate) fn segment_path(stream_dir: &Path, first_seq: u64) -> PathBuf {
     stream_dir.join(format!("{first_seq:012}.jsonl"))
 }
 
-fn sorted_entries(dir: &Path, keep: impl Fn(&Path) -> bool) -> io::Result<Vec<PathBuf>> {
+pub(crate) fn sorted_entries(dir: &Path, keep: impl Fn(&Path) -> bool) -> io::Result<Vec<PathBuf>> {
     let entries = match std::fs::read_dir(dir) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries?,

@@ -1,6 +1,7 @@
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use perpro_core::{Digest, Id};
@@ -51,6 +52,16 @@ pub(crate) struct Inbox {
     pub(crate) queue: Mutex<Queue>,
     pub(crate) wake: Notify,
     pub(crate) flood: Flood,
+    pub(crate) failing: AtomicBool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub rotate_bytes: u64,
+    /// With none, nothing is ever deleted.
+    pub keep: Option<std::time::Duration>,
+    /// Whether the records also go to standard output.
+    pub stdout: bool,
 }
 
 /// This process's stream of the evidence.
@@ -64,7 +75,7 @@ impl Log {
     pub async fn open(
         state_dir: &Path,
         store: &Store,
-        rotate_bytes: u64,
+        settings: Settings,
     ) -> Result<Self, EvidenceError> {
         let (root, notary) = (files::root(state_dir), Notary::load(store).await?);
         recovery::recover(&root, store, &notary).await?;
@@ -80,7 +91,7 @@ impl Log {
         notary.sign(&stream, chain.head(), false).await?;
 
         let inbox = Arc::new(Inbox::default());
-        let writer = writer::run(inbox.clone(), chain, rotate_bytes, notary, stream);
+        let writer = writer::run(inbox.clone(), chain, settings, notary, stream);
         let writer = tokio::spawn(async move {
             writer.await;
             drop(lock);
@@ -118,6 +129,10 @@ impl Log {
                 None => Ok(call),
             }
         }
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.inbox.failing.load(Ordering::Relaxed)
     }
 
     /// How many records came since this was last called.

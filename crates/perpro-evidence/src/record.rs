@@ -18,6 +18,9 @@ pub enum Kind {
     Approval,
     Start,
     Recovery,
+    Reload,
+    Retention,
+    Key,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -30,7 +33,7 @@ pub enum Verdict {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(into = "&str")]
 pub enum Outcome {
     Completed,
     Failed,
@@ -39,6 +42,34 @@ pub enum Outcome {
     InputRequired,
     TaskStarted,
     Unknown,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 6] = [
+        Self::Completed,
+        Self::Failed,
+        Self::Cancelled,
+        Self::InputRequired,
+        Self::TaskStarted,
+        Self::Unknown,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::InputRequired => "input_required",
+            Self::TaskStarted => "task_started",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+impl From<Outcome> for &'static str {
+    fn from(outcome: Outcome) -> Self {
+        outcome.as_str()
+    }
 }
 
 /// What is known of whether a write happened.

@@ -7,7 +7,7 @@ use perpro_store::Store;
 
 use crate::chain::Chain;
 use crate::checkpoints::Notary;
-use crate::verify::{End, walk};
+use crate::verify::{End, Start, walk};
 use crate::{EvidenceError, Kind, Record, files};
 
 pub(crate) async fn recover(
@@ -26,16 +26,35 @@ pub(crate) async fn recover(
 
         let mut tail = files::segments(&dir)?;
         tail.retain(|path| *path >= files::segment_path(&dir, last.segment));
-        let newest = tail.last().and_then(|path| path.file_stem()?.to_str()?.parse().ok());
-        let End { seq, hash, torn } =
-            match walk(&dir, tail, last.segment, std::slice::from_ref(last), notary)? {
-                Ok(end) => end,
-                Err(finding) => {
-                    // Signing it now would vouch for whatever was done to it.
-                    tracing::error!("an evidence stream is damaged and stays as it is: {finding}");
-                    continue;
-                }
-            };
+        let newest = tail.last().and_then(|path| files::segment_of(path));
+        let walk = |files: &[_]| {
+            walk(
+                &dir,
+                files.to_vec(),
+                Start::Middle(last.segment),
+                std::slice::from_ref(last),
+                notary,
+            )
+        };
+        let End { seq, hash, torn } = match walk(&tail)? {
+            Ok(end) => end,
+            Err(finding) => {
+                // Signing it now would vouch for whatever was done to it.
+                tracing::error!("an evidence stream is damaged and stays as it is: {finding}");
+                continue;
+            }
+        };
+        // The writer may have gone on to further files, and each needs its checkpoint.
+        for finished in (1..tail.len()).filter_map(|count| tail.get(..count)) {
+            if let (Ok(end), Some(segment)) =
+                (walk(finished)?, finished.last().and_then(|path| files::segment_of(path)))
+            {
+                let chain =
+                    Chain::resume(dir.clone(), stream.clone(), segment, end.seq, end.hash, 0)?;
+                chain.head().file.sync_data()?;
+                notary.sign(&stream, chain.head(), false).await?;
+            }
+        }
         let unsigned = seq - last.seq;
         let detail = format!(
             "the writer died; {unsigned} records after its last checkpoint were signed later; \

@@ -10,16 +10,19 @@ use std::sync::Arc;
 use jiff::civil::Date;
 use jiff::{Timestamp, tz::TimeZone};
 use parking_lot::Mutex;
+use perpro_store::Store;
 use serde::Serialize;
 
 use crate::filter::Fields;
 use crate::index::{Index, day_of, sum};
-use crate::{Filter, files};
+use crate::{EvidenceError, Filter, files};
 
 /// The evidence in one state folder, for reading.
 #[derive(Clone)]
 pub struct Archive {
     state_dir: PathBuf,
+    shared: Option<Store>,
+
     /// Held while an index is brought up to date, so that many readers take the memory of one.
     indexing: Arc<Mutex<()>>,
 }
@@ -63,20 +66,44 @@ impl Cursor {
 }
 
 impl Archive {
-    pub fn new(state_dir: &Path) -> Self {
-        Self { state_dir: state_dir.to_owned(), indexing: Arc::default() }
+    pub fn new(state_dir: &Path, store: &Store) -> Self {
+        Self {
+            state_dir: state_dir.to_owned(),
+            shared: store.is_shared().then(|| store.clone()),
+            indexing: Arc::default(),
+        }
+    }
+
+    /// Gets what other replicas have shipped since the last time.
+    pub async fn fetch(&self) -> Result<(), EvidenceError> {
+        let Some(store) = &self.shared else { return Ok(()) };
+        let (own, mirror) = (files::root(&self.state_dir), files::mirror(&self.state_dir));
+        for checkpoint in store
+            .all_checkpoints()
+            .await?
+            .iter()
+            .filter(|checkpoint| !own.join(&checkpoint.stream).exists())
+        {
+            crate::mirror::fetch(store, &mirror, checkpoint).await?;
+        }
+        Ok(())
     }
 
     fn files(&self) -> io::Result<Vec<PathBuf>> {
-        let streams = files::streams(&files::root(&self.state_dir))?;
+        let streams = [
+            files::streams(&files::root(&self.state_dir))?,
+            files::streams(&files::mirror(&self.state_dir))?,
+        ]
+        .concat();
         Ok(streams.iter().map(|dir| files::segments(dir)).collect::<io::Result<Vec<_>>>()?.concat())
     }
 
     fn open(&self, path: &Path) -> io::Result<(File, Index)> {
-        let name = path.strip_prefix(files::root(&self.state_dir)).map_err(io::Error::other)?;
+        let name =
+            path.strip_prefix(path.ancestors().nth(2).unwrap_or(path)).map_err(io::Error::other)?;
         let (mut log, _turn) = (File::open(path)?, self.indexing.lock());
         let index =
-            Index::open(&self.state_dir.join("index").join(name).with_extension("index"), &log)?;
+            Index::open(&files::indexes(&self.state_dir).join(name).with_extension("index"), &log)?;
         log.rewind()?;
         Ok((log, index))
     }

@@ -8,7 +8,7 @@ use perpro_store::{Checkpoint, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::EvidenceError;
-use crate::checkpoints::Notary;
+use crate::checkpoints::{Claim, Notary};
 use crate::files::{self, Lines};
 
 /// The first thing wrong with a stream. What follows it proves nothing.
@@ -44,16 +44,46 @@ pub async fn verify(state_dir: &Path, store: &Store) -> Result<Vec<Report>, Evid
         .into_iter()
         .filter_map(|dir| Some(dir.file_name()?.to_string_lossy().into_owned()));
     let streams: BTreeSet<String> = on_disk.chain(store.streams().await?).collect();
-    let mut reports = Vec::new();
+    let (mut reports, retired) = (Vec::new(), store.retired().await?);
     for stream in streams {
         // Read before the files, since a live writer only ever moves them ahead.
         let checkpoints = store.checkpoints(&stream).await?;
-        let dir = root.join(&stream);
+        let (dir, retired) =
+            (root.join(&stream), retired.iter().find(|last| last.stream == stream));
+        let check = |dir: &Path| {
+            let mut files = files::segments(dir)?;
+            files.retain(|path| {
+                retired.is_none_or(|last| *path > files::segment_path(dir, last.segment))
+            });
+            walk(dir, files, retired.map_or(Start::First, Start::Retired), &checkpoints, &notary)
+        };
+        let mut walked = None;
+        if store.is_shared() {
+            // A new copy each time, since it is what the database holds now that is in question.
+            let copy = tempfile::tempdir_in(state_dir)?;
+            for checkpoint in &checkpoints {
+                crate::mirror::fetch(store, copy.path(), checkpoint).await?;
+            }
+            let in_database = |finding: Finding| Finding {
+                file: Path::new("(database)")
+                    .join(finding.file.strip_prefix(copy.path()).unwrap_or(&finding.file)),
+                ..finding
+            };
+            walked = Some(check(&copy.path().join(&stream))?.map_err(in_database))
+                .filter(|walked| walked.is_err() || !dir.exists());
+        }
+        let (walked, gone) =
+            (walked.map_or_else(|| check(&dir), Ok)?, retired.map_or(0, |last| last.seq));
         let mut report = Report { stream, ..Report::default() };
-        match walk(&dir, files::segments(&dir)?, 1, &checkpoints, &notary)? {
+        match walked {
             Ok(End { seq, hash, torn }) => {
-                (report.records, report.head) = (seq, Some(hash));
-                let unsigned = seq - checkpoints.last().map_or(0, |last| last.seq);
+                (report.records, report.head) = (seq - gone, Some(hash));
+                if gone > 0 {
+                    report
+                        .notes
+                        .push(format!("its first {gone} records were deleted by retention"));
+                }
+                let unsigned = seq - checkpoints.last().map_or(gone, |last| last.seq);
                 if unsigned > 0 {
                     report.notes.push(format!(
                         "its last {unsigned} records are not under a checkpoint yet"
@@ -91,23 +121,40 @@ fn link(lines: &Lines) -> Option<Link<'_>> {
     serde_json::from_slice(&lines.text).ok()
 }
 
-/// Follows the links from record `first` on, and holds them to the checkpoints.
+#[derive(Clone, Copy)]
+pub(crate) enum Start<'a> {
+    First,
+    /// At this record, with nothing known of the one before.
+    Middle(u64),
+    Retired(&'a Checkpoint),
+}
+
+/// Follows the links from `start` on, and holds them to the checkpoints.
 pub(crate) fn walk(
     dir: &Path,
     files: Vec<PathBuf>,
-    first: u64,
+    start: Start<'_>,
     checkpoints: &[Checkpoint],
     notary: &Notary,
 ) -> io::Result<Result<End, Finding>> {
     let mut lines = Lines::new(files);
-    let mut end = End { seq: first.saturating_sub(1), hash: Digest::default(), torn: 0 };
+    let (first, before) = match start {
+        Start::First | Start::Middle(..=1) => (1, Some(Digest::default())),
+        Start::Middle(first) => (first, None),
+        Start::Retired(last) => (last.seq.saturating_add(1), Some(last.hash)),
+    };
+    let mut end = End { seq: first - 1, hash: before.unwrap_or_default(), torn: 0 };
     // The file and line of the last good record.
     let mut good = (files::segment_path(dir, first), 0);
     let at = |(file, line): &(PathBuf, u64), seq, problem| {
         Ok(Err(Finding { file: file.clone(), line: *line, seq, problem }))
     };
 
-    if let Some(forged) = checkpoints.iter().find(|checkpoint| !notary.signed(checkpoint)) {
+    let forged = match start {
+        Start::Retired(last) if !notary.signed(Claim::Retired, last) => Some(last),
+        _ => checkpoints.iter().find(|checkpoint| !notary.signed(Claim::Written, checkpoint)),
+    };
+    if let Some(forged) = forged {
         let place = (files::segment_path(dir, forged.segment), 0);
         return at(
             &place,
@@ -115,7 +162,7 @@ pub(crate) fn walk(
             format!("the checkpoint at record {} has a false signature", forged.seq),
         );
     }
-    let mut ahead = checkpoints.iter().filter(|checkpoint| checkpoint.seq > 0).peekable();
+    let mut ahead = checkpoints.iter().filter(|checkpoint| checkpoint.seq >= first).peekable();
     while lines.advance()? {
         let seq = end.seq + 1;
         let here = |lines: &Lines| (lines.file.clone(), lines.number);
@@ -143,7 +190,7 @@ pub(crate) fn walk(
             return at(&place, seq, misplaced(&mut lines, seq, found)?);
         }
         // A walk from the middle has no earlier record to compare with; its checkpoint covers it.
-        if record.prev != end.hash.hex().as_str() && (seq > first || first == 1) {
+        if record.prev != end.hash.hex().as_str() && (seq > first || before.is_some()) {
             // Either this record's link or the record before it changed. The next link tells.
             let place = here(&lines);
             let signed = ahead.peek().is_some_and(|next| (next.seq, next.hash) == (seq, hash));

@@ -3,17 +3,18 @@
 //! Each takes all that has gathered, so a busy gateway pays for one write and one flush a batch.
 
 use std::fs::File;
+use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::MissedTickBehavior;
 
-use crate::Durability;
 use crate::chain::{Chain, Head};
 use crate::checkpoints::Notary;
 use crate::log::{Entry, Inbox, Waiter};
+use crate::{Durability, Settings};
 
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
 /// How many outcomes wait in memory for a full disk.
@@ -24,7 +25,7 @@ type Flushes = mpsc::UnboundedSender<(Arc<File>, Vec<Waiter>)>;
 pub(crate) async fn run(
     inbox: Arc<Inbox>,
     chain: Chain,
-    rotate_bytes: u64,
+    settings: Settings,
     notary: Notary,
     stream: String,
 ) {
@@ -33,23 +34,59 @@ pub(crate) async fn run(
     let lost = Arc::new(AtomicBool::new(false));
     let flusher = tokio::spawn(flush(to_flush, lost.clone()));
     let signer = tokio::spawn(sign(to_sign, flushes.clone(), notary, stream));
-    Writer { inbox, chain, rotate_bytes, flushes, heads, lost, batch: Vec::new(), failing: false }
-        .run()
-        .await;
+    let (copies, to_copy) = std::sync::mpsc::channel();
+    let copier = settings.stdout.then(|| tokio::task::spawn_blocking(|| copy(to_copy)));
+    Writer {
+        inbox,
+        chain,
+        settings,
+        flushes,
+        heads,
+        copies,
+        lost,
+        batch: Vec::new(),
+        begun: Instant::now(),
+    }
+    .run()
+    .await;
     let _ = tokio::join!(signer, flusher);
+    if let Some(copier) = copier {
+        let _ = tokio::time::timeout(CHECKPOINT_EVERY, copier).await;
+    }
+}
+
+/// It reads from the files, so a slow reader holds up no call and misses no record.
+fn copy(heads: std::sync::mpsc::Receiver<Head>) {
+    let (mut segment, mut copied) = (0, 0);
+    let mut up_to = |head: Head| {
+        if std::mem::replace(&mut segment, head.segment) != head.segment {
+            copied = 0;
+        }
+        while copied < head.length {
+            let piece = head.piece(copied)?;
+            std::io::stdout().write_all(&piece)?;
+            copied += piece.len() as u64;
+        }
+        std::io::Result::Ok(())
+    };
+    if let Err(error) = heads.into_iter().try_for_each(&mut up_to) {
+        tracing::error!("the evidence no longer goes to standard output: {error}");
+    }
 }
 
 struct Writer {
     inbox: Arc<Inbox>,
     chain: Chain,
-    rotate_bytes: u64,
+    settings: Settings,
     flushes: Flushes,
     /// Each with whether it is the last.
     heads: mpsc::UnboundedSender<(Head, bool)>,
     lost: Arc<AtomicBool>,
     /// Between writes, the backlog.
     batch: Vec<Entry>,
-    failing: bool,
+    copies: std::sync::mpsc::Sender<Head>,
+    /// When the current file was.
+    begun: Instant,
 }
 
 impl Writer {
@@ -76,7 +113,7 @@ impl Writer {
             self.write();
             if closed || (due && self.chain.head().seq > signed) {
                 signed = self.chain.head().seq;
-                let _ = self.heads.send((self.chain.head().clone(), closed));
+                self.announce(self.chain.head().clone(), closed);
             }
             if closed {
                 return;
@@ -84,19 +121,24 @@ impl Writer {
         }
     }
 
+    fn announce(&self, head: Head, closed: bool) {
+        let _ = self.copies.send(head.clone());
+        let _ = self.heads.send((head, closed));
+    }
+
     fn write(&mut self) {
         if self.batch.is_empty() {
             return;
         }
         if let Err(error) = self.append() {
-            if !std::mem::replace(&mut self.failing, true) {
+            if !self.inbox.failing.swap(true, Ordering::Relaxed) {
                 tracing::error!("cannot write the evidence, so every call is refused: {error}");
             }
             self.batch.retain(|entry| entry.waiter.is_none());
             self.batch.truncate(BACKLOG);
             return;
         }
-        if std::mem::take(&mut self.failing) {
+        if self.inbox.failing.swap(false, Ordering::Relaxed) {
             tracing::info!("the evidence can be written again");
         }
         let mut for_disk = Vec::new();
@@ -116,11 +158,19 @@ impl Writer {
         if self.lost.load(Ordering::Relaxed) {
             return Err(std::io::Error::other("a flush to disk failed; mend the disk and restart"));
         }
-        if self.chain.length() >= self.rotate_bytes {
+        // Retention deletes whole files, so none may span much of its time.
+        let (length, Settings { rotate_bytes, keep, .. }) =
+            (self.chain.head().length, self.settings);
+        if length >= rotate_bytes
+            || keep.is_some_and(|keep| {
+                length > 0 && self.begun.elapsed() > Duration::from_hours(24).min(keep / 2)
+            })
+        {
             let finished = self.chain.rotate()?;
             // Queued ahead of the new file's flushes, which build on it.
             let _ = self.flushes.send((finished.file.clone(), Vec::new()));
-            let _ = self.heads.send((finished, false));
+            self.announce(finished, false);
+            self.begun = Instant::now();
         }
         self.chain.append(self.batch.iter().map(|entry| &entry.body))
     }
@@ -154,8 +204,10 @@ async fn sign(
 ) {
     let mut unsigned = Vec::new();
     loop {
-        let more = heads.recv_many(&mut unsigned, usize::MAX);
-        if more.await == 0 {
+        // What could not be stored is tried again, whether or not more comes.
+        let patience = if unsigned.is_empty() { Duration::MAX } else { CHECKPOINT_EVERY };
+        if tokio::time::timeout(patience, heads.recv_many(&mut unsigned, usize::MAX)).await == Ok(0)
+        {
             return;
         }
         // Only the latest head of each file matters.

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, StatusCode};
+use http::{HeaderName, StatusCode};
 use perpro_core::{Identity, clip};
-use perpro_evidence::{Asker, Record};
-use perpro_identity::Caller;
+use perpro_evidence::Record;
+
 use perpro_policy::{Standing, TargetKind};
 use perpro_wire::{
     Arguments, Capabilities, Era, Level, Method, Object, Request, RpcError, Version, meta, mirror,
@@ -15,44 +15,12 @@ use uuid::Uuid;
 
 use crate::refusal::Refusal;
 use crate::route::{Route, UpstreamSession};
+use crate::spans::Tracing;
 use crate::steps::Outlet;
-use crate::{Endpoint, Final, Gateway, Session};
-
-/// What is known of one HTTP request before its body is read.
-pub struct Visit {
-    pub caller: Caller,
-    pub endpoint: Endpoint,
-    /// The peer's address.
-    pub source: Arc<str>,
-    pub session: Option<Arc<Session>>,
-    /// Whether the client takes an event stream.
-    pub streams: bool,
-    /// Only `Idempotency-Key` and trace context are read, and `Mcp-*` to be compared with the body.
-    pub headers: HeaderMap,
-}
-
-impl Visit {
-    pub fn asker(&self) -> Asker<'_> {
-        Asker::new(self.caller.identity(), self.caller.credential())
-    }
-
-    pub fn version_header(&self) -> Option<&str> {
-        self.headers.get(mirror::VERSION).map(|version| version.to_str().unwrap_or_default())
-    }
-
-    /// The revision of an older client.
-    pub fn old_version(&self) -> Version {
-        let named = || self.version_header().and_then(Version::parse);
-        self.session
-            .as_ref()
-            .map(|session| session.version)
-            .or_else(named)
-            .unwrap_or(Version::V20250326)
-    }
-}
+use crate::{Engine, Final, Session, Visit};
 
 pub(crate) struct Asked {
-    pub(crate) gateway: Arc<Gateway>,
+    pub(crate) gateway: Arc<Engine>,
     pub(crate) visit: Arc<Visit>,
     pub(crate) outlet: Arc<Outlet>,
     pub(crate) id: Bytes,
@@ -68,6 +36,7 @@ pub(crate) struct Asked {
     pub(crate) progress_token: Option<Bytes>,
     pub(crate) declared: Option<String>,
     operation: Option<Bytes>,
+    pub(crate) tracing: Option<Box<Tracing>>,
 }
 
 /// `clientInfo` as one short text.
@@ -94,7 +63,7 @@ pub(crate) fn era_of(visit: &Visit, meta: &Object) -> Era {
 impl Asked {
     /// Comes with the refusal that the request has earned, if any.
     pub(crate) fn read(
-        gateway: Arc<Gateway>,
+        gateway: Arc<Engine>,
         visit: Arc<Visit>,
         outlet: Arc<Outlet>,
         request: Request,
@@ -117,6 +86,7 @@ impl Asked {
             level: None,
             declared: None,
             operation: meta.given(meta::OPERATION).cloned(),
+            tracing: None,
             gateway,
             visit,
             outlet,
@@ -141,13 +111,23 @@ impl Asked {
             !own.iter().any(|own| own.as_bytes() == key) && !key.starts_with(meta::OURS.as_bytes())
         });
         asked.meta = meta;
+        if let Some((exporter, method)) = asked
+            .gateway
+            .exporter
+            .as_ref()
+            .zip(asked.method)
+            .filter(|(_, method)| !matches!(method, Method::Ping | Method::Listen))
+        {
+            let steps = ["verify", "parse"].into_iter().zip(asked.visit.times).collect();
+            asked.tracing = exporter.begin(asked.trace_parent(), method.as_str(), steps);
+        }
         (asked, checked)
     }
 
     fn read_new(&mut self, method: &str, meta: &Object) -> Result<(), RpcError> {
         let missing = |key| RpcError::invalid_params(format!("params._meta needs {key}"));
         let version = meta.text(meta::VERSION).ok_or_else(|| missing(meta::VERSION))?;
-        mirror::expect(&self.visit.headers, &mirror::VERSION, &version)?;
+        self.mirrors(&mirror::VERSION, &version)?;
         if Version::parse(&version) != Some(Version::NEW) {
             return Err(RpcError::unsupported_version(clip(&version, 64)));
         }
@@ -155,11 +135,11 @@ impl Asked {
             .get(meta::CAPABILITIES)
             .and_then(Capabilities::parse)
             .ok_or_else(|| missing(meta::CAPABILITIES))?;
-        mirror::expect(&self.visit.headers, &mirror::METHOD, method)?;
+        self.mirrors(&mirror::METHOD, method)?;
         if let Some(name) =
             self.method.and_then(Method::named_by).and_then(|key| self.params.text(key))
         {
-            mirror::expect(&self.visit.headers, &mirror::NAME, &name)?;
+            self.mirrors(&mirror::NAME, &name)?;
         }
         let level = |level: &Bytes| {
             Level::parse(level)
@@ -168,6 +148,44 @@ impl Asked {
         self.level = meta.given(meta::LOG_LEVEL).map(level).transpose()?;
         self.declared = declared(meta.get(meta::CLIENT_INFO));
         Ok(())
+    }
+
+    fn mirrors(&self, name: &HeaderName, body: &str) -> Result<(), RpcError> {
+        self.visit.headers().map_or(Ok(()), |headers| mirror::expect(headers, name, body))
+    }
+
+    /// Notes that a step of the pipeline begins.
+    pub(crate) fn step(&self, name: &'static str) {
+        self.tracing.iter().for_each(|tracing| tracing.step(name));
+    }
+
+    pub(crate) fn traced(&self, note: impl FnOnce(&mut crate::spans::Timeline)) {
+        if let Some(tracing) = &self.tracing {
+            note(&mut tracing.timeline.lock());
+        }
+    }
+
+    /// The same request under a later configuration.
+    pub(crate) fn under(&self, gateway: Arc<Engine>) -> Self {
+        let visit = Arc::new(Visit {
+            endpoint: self.visit.endpoint.under(&self.gateway, &gateway),
+            ..Visit::clone(&self.visit)
+        });
+        Self {
+            gateway,
+            visit,
+            outlet: self.outlet.clone(),
+            id: self.id.clone(),
+            params: Object::new(),
+            meta: Object::new(),
+            arguments: Arguments::NONE,
+            capabilities: self.capabilities.clone(),
+            progress_token: None,
+            declared: self.declared.clone(),
+            operation: None,
+            tracing: None,
+            ..*self
+        }
     }
 
     fn read_old(&mut self) -> Result<(), RpcError> {
@@ -187,9 +205,11 @@ impl Asked {
     pub(crate) fn operation(&self) -> Result<Option<Uuid>, Box<Refusal>> {
         let headers = self
             .visit
-            .headers
-            .get_all(const { HeaderName::from_static("idempotency-key") })
-            .iter()
+            .headers()
+            .into_iter()
+            .flat_map(|headers| {
+                headers.get_all(const { HeaderName::from_static("idempotency-key") })
+            })
             .map(|value| value.as_bytes());
         let read = |raw: &[u8]| Uuid::try_parse(str::from_utf8(raw).ok()?.trim_matches('"')).ok();
         let mut given = self.operation.as_deref().into_iter().chain(headers).map(read);

@@ -8,26 +8,32 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use parking_lot::RwLock;
+use perpro_broker::Signer;
 use perpro_core::{Digest, Identity, Name, Qualified};
 use perpro_identity::{Caller, Cause, Minted, Registry, Rejection};
-use perpro_store::{Cutoff, HOLDINGS, Store, StoreError, Token};
+use perpro_store::{Cutoff, HOLDINGS, Purpose, Store, StoreError, Token};
 use perpro_upstream::Holder;
 use perpro_wire::List;
+use secrecy::ExposeSecret;
 use tokio::sync::{Mutex, watch};
 
-use crate::Gateway;
+use crate::Engine;
 use crate::route::Route;
 
 /// How often the gateway looks for revocations and accepted definitions.
 pub(crate) const POLL_EVERY: Duration = Duration::from_millis(250);
-/// Past this without a look, a revocation may have been missed, so tokens are refused.
+/// Past this without a look, a revocation may have been missed, so a request waits for one.
+const LONGEST_STALE: Duration = Duration::from_secs(1);
+/// How long it waits.
+const LOOK_PATIENCE: Duration = Duration::from_secs(3);
+/// Past this, open streams end too.
 const LONGEST_BLIND: Duration = Duration::from_secs(5);
 
 pub(crate) struct Changes {
     store: Store,
     view: RwLock<View>,
     /// The last change that the view has. Held while catching up.
-    seen: Mutex<i64>,
+    pub(crate) seen: Mutex<i64>,
     revocations: watch::Sender<()>,
 }
 
@@ -69,13 +75,24 @@ impl View {
     }
 }
 
-async fn load_accepted(store: &Store, route: &Route) -> Result<bool, StoreError> {
+pub(crate) async fn load_keys(store: &Store, signer: &Signer) -> Result<(), StoreError> {
+    let keys = store.keys(Purpose::Assertions).await?;
+    signer
+        .set_keys(keys.iter().map(|(key, from)| (key.expose_secret(), *from)))
+        .ok_or(StoreError::Damaged("key"))
+}
+
+pub(crate) async fn load_accepted(store: &Store, route: &Route) -> Result<bool, StoreError> {
     let accepted = Arc::new(store.accepted_definitions(route.name()).await?.into_iter().collect());
     Ok(route.accepted.swap(Arc::clone(&accepted)) != accepted)
 }
 
+fn unseen() -> Rejection {
+    Cause::Unverifiable.because("the database has not answered about revocations")
+}
+
 impl Changes {
-    pub(crate) async fn load(store: Store, routes: &[Arc<Route>]) -> Result<Self, StoreError> {
+    pub(crate) async fn load(store: Store) -> Result<Self, StoreError> {
         let seen = store.changes().await?;
         let mut view = View {
             polled: Instant::now(),
@@ -83,9 +100,7 @@ impl Changes {
             cutoffs: HashMap::default(),
         };
         view.add(store.cutoffs_since(0).await?);
-        for route in routes.iter().filter(|route| route.outline.pin) {
-            load_accepted(&store, route).await?;
-        }
+
         Ok(Self {
             store,
             view: view.into(),
@@ -96,6 +111,14 @@ impl Changes {
 
     fn has_revoked(&self, caller: &Caller) -> bool {
         self.view.read().has_revoked(caller)
+    }
+
+    fn is_stale(&self) -> bool {
+        self.view.read().polled.elapsed() > LONGEST_STALE
+    }
+
+    pub(crate) fn is_blind(&self) -> bool {
+        self.view.read().polled.elapsed() > LONGEST_BLIND
     }
 
     /// Ends at a revocation from now on that reaches this caller.
@@ -110,19 +133,52 @@ impl Changes {
     }
 }
 
-impl Gateway {
+impl Engine {
     pub(crate) async fn poll_changes(self: Arc<Self>) {
-        if let Err(error) = self.catch_up().await
-            && !*self.draining.borrow()
+        let looked = tokio::time::timeout(LONGEST_BLIND, self.catch_up())
+            .await
+            .unwrap_or_else(|_| Err(StoreError::Database("it does not answer".into())));
+        if let Err(error) = looked
+            && !self.draining.is_cancelled()
         {
             tracing::error!("cannot look for revocations: {error}");
+            tokio::time::sleep(POLL_EVERY).await;
         }
+    }
+
+    /// Whether all revocations of more than a second ago are known, at least after one more look.
+    pub(crate) async fn freshen(&self) -> Result<(), Rejection> {
+        if !self.changes.is_stale() {
+            return Ok(());
+        }
+        let look = async {
+            let mut seen = self.changes.seen.lock().await;
+            if self.changes.is_stale() { self.look(&mut seen).await } else { Ok(()) }
+        };
+        match Box::pin(tokio::time::timeout(LOOK_PATIENCE, look)).await {
+            Ok(Ok(())) => Ok(()),
+            _ => Err(unseen()),
+        }
+    }
+
+    /// Whether nothing has become known against a caller since it was verified.
+    pub(crate) async fn readmit(&self, caller: &Caller) -> Result<(), Rejection> {
+        self.freshen().await?;
+        self.verifier.admit(caller)
     }
 
     /// Afterwards, all that was stored before it began is in force.
     pub(crate) async fn catch_up(&self) -> Result<(), StoreError> {
-        let Changes { store, view, seen, revocations } = &*self.changes;
-        let mut seen = seen.lock().await;
+        self.look(&mut *self.changes.seen.lock().await).await
+    }
+
+    /// A request may be older than a reload, and it is the current upstreams that must hear of it.
+    async fn look(&self, seen: &mut i64) -> Result<(), StoreError> {
+        self.current.get().as_deref().unwrap_or(self).apply_changes(seen).await
+    }
+
+    async fn apply_changes(&self, seen: &mut i64) -> Result<(), StoreError> {
+        let Changes { store, view, revocations, .. } = &*self.changes;
         let (started, change) = (Instant::now(), store.changes().await?);
         if change != *seen {
             let (revoked, mut cutoffs) =
@@ -138,9 +194,10 @@ impl Gateway {
             holdings.iter().for_each(|changed| self.forget_holdings(changed));
             revocations.send_replace(());
             self.cut_off_revoked();
+            load_keys(store, self.broker.signer()).await?;
             for route in self.routes.iter().filter(|route| route.outline.pin) {
                 if load_accepted(store, route).await? {
-                    self.hub.list_changed(route.index, Holder::Gateway, List::Tools);
+                    self.hub.list_changed(route.id, Holder::Gateway, List::Tools);
                 }
             }
         }
@@ -162,7 +219,7 @@ impl Gateway {
             .filter(|route| route.sources.iter().any(|(_, source)| source.needs_caller()))
         {
             route.upstream.cut_off(|kept| kept.users.are_gone(theirs, |_| false));
-            self.hub.tools_changed_for(route.index, theirs);
+            self.hub.tools_changed_for(route.id, theirs);
         }
     }
 
@@ -206,7 +263,7 @@ impl Registry for Changes {
         if view.has_revoked(caller) {
             Err(Cause::Revoked.into())
         } else if view.polled.elapsed() > LONGEST_BLIND {
-            Err(Cause::Unverifiable.because("the database has not answered about revocations"))
+            Err(unseen())
         } else {
             Ok(())
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use perpro_core::{Digest, SEPARATOR, clip};
 use perpro_policy::{Target, TargetKind};
 
-use crate::Gateway;
+use crate::Engine;
 use crate::route::Route;
 
 /// Clients add a prefix of their own, and models take 64 characters.
@@ -29,18 +29,21 @@ enum Scope {
     Unknown,
 }
 
-impl Gateway {
+impl Engine {
     /// `/mcp`, or `/mcp/NAME`.
     pub fn endpoint(&self, name: Option<&str>) -> Endpoint {
         let Some(name) = name else { return Endpoint(Scope::All) };
-        let upstream =
-            self.routes.iter().position(|route| route.name() == name).map(Scope::Upstream);
+        let upstream = self.route(name).map(|route| Scope::Upstream(route.id));
         let view = || self.views.iter().position(|(view, _)| view == name).map(Scope::View);
         Endpoint(upstream.or_else(view).unwrap_or(Scope::Unknown))
     }
 
     pub(crate) fn route(&self, name: &str) -> Option<&Arc<Route>> {
-        self.routes.iter().find(|route| route.name() == name)
+        self.routes.get(*self.places.get(name)?)
+    }
+
+    pub(crate) fn route_by_id(&self, id: usize) -> Option<&Arc<Route>> {
+        self.routes.iter().find(|route| route.id == id)
     }
 }
 
@@ -50,14 +53,24 @@ impl Endpoint {
         matches!(self.0, Scope::Upstream(_) | Scope::Unknown)
     }
 
+    /// The one of the same name after a reload.
+    pub(crate) fn under(self, before: &Engine, after: &Engine) -> Self {
+        let name = match self.0 {
+            Scope::All | Scope::Unknown => return self,
+            Scope::Upstream(id) => before.route_by_id(id).map(|route| route.name()),
+            Scope::View(index) => before.views.get(index).map(|(name, _)| &**name),
+        };
+        after.endpoint(Some(name.unwrap_or_default()))
+    }
+
     pub fn is_unknown(self) -> bool {
         self.0 == Scope::Unknown
     }
 
-    pub(crate) fn reaches(self, gateway: &Gateway, route: &Route, kind: TargetKind) -> bool {
+    pub(crate) fn reaches(self, gateway: &Engine, route: &Route, kind: TargetKind) -> bool {
         match self.0 {
             Scope::All => true,
-            Scope::Upstream(index) => index == route.index,
+            Scope::Upstream(id) => id == route.id,
             Scope::View(index) => {
                 kind == TargetKind::Tool
                     && gateway.views.get(index).is_some_and(|view| view.1.reach(route.name()))
@@ -67,7 +80,7 @@ impl Endpoint {
     }
 
     /// Whether it serves this, of an upstream that it reaches.
-    pub(crate) fn shows(self, gateway: &Gateway, target: &Target) -> bool {
+    pub(crate) fn shows(self, gateway: &Engine, target: &Target) -> bool {
         let Scope::View(index) = self.0 else { return true };
         gateway.views.get(index).is_some_and(|view| view.1.matches(target.full_name()))
     }
@@ -75,7 +88,7 @@ impl Endpoint {
     /// The upstream that a client's name or URI belongs to, and the rest of it.
     pub(crate) fn split<'a, 'g>(
         self,
-        gateway: &'g Gateway,
+        gateway: &'g Engine,
         kind: TargetKind,
         shown: &'a str,
     ) -> Option<(&'g Arc<Route>, Cow<'a, str>)> {
@@ -84,7 +97,7 @@ impl Endpoint {
             Some((gateway.route(name)?, Cow::from(rest)))
         };
         let (route, rest) = match (self.0, kind, shown.strip_prefix(APP_SCHEME)) {
-            (Scope::Upstream(index), ..) => (gateway.routes.get(index)?, shown.into()),
+            (Scope::Upstream(id), ..) => (gateway.route_by_id(id)?, shown.into()),
             (_, TargetKind::Resource, Some(app)) => {
                 named(app, SEPARATOR).map(|(route, rest)| (route, Cow::from(APP_SCHEME) + rest))?
             }

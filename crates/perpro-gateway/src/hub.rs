@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 const BACKLOG: usize = 1024;
 
 pub(crate) enum Heard {
-    /// With its upstream's index.
+    /// With its upstream's id.
     Notice(usize, Notification),
     Ask(Ask),
 }
@@ -32,6 +32,7 @@ pub(crate) struct Hub(Mutex<HashMap<Owner, Vec<Listener>>>);
 /// Hears what is for its owner, and what is for everybody, until it is dropped.
 pub(crate) struct Hearing {
     pub(crate) receiver: mpsc::Receiver<Box<Heard>>,
+    sender: mpsc::WeakSender<Box<Heard>>,
     hub: Arc<Hub>,
     owner: Owner,
 }
@@ -49,13 +50,14 @@ impl Hub {
     ) -> Hearing {
         let (owner, caller, (sender, receiver)) =
             (caller.owner(), caller.clone(), mpsc::channel(BACKLOG));
+        let hearing = Hearing { receiver, sender: sender.downgrade(), hub: self.clone(), owner };
         self.0.lock().entry(owner).or_default().push(Listener {
             caller,
             upstreams,
             abilities,
             sender,
         });
-        Hearing { receiver, hub: self.clone(), owner }
+        hearing
     }
 
     pub(crate) fn list_changed(&self, upstream: usize, holder: Holder, list: List) {
@@ -91,6 +93,18 @@ impl Hub {
         match holder {
             Holder::Gateway => listeners.values().for_each(tell),
             Holder::Owner(owner) => listeners.get(&owner).into_iter().for_each(tell),
+        }
+    }
+}
+
+impl Hearing {
+    pub(crate) fn follow(&self, upstreams: Vec<usize>) {
+        let mut all = self.hub.0.lock();
+        let own = all.get_mut(&self.owner).into_iter().flatten().find(|listener| {
+            self.sender.upgrade().is_some_and(|own| own.same_channel(&listener.sender))
+        });
+        if let Some(listener) = own {
+            listener.upstreams = upstreams;
         }
     }
 }

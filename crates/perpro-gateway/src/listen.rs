@@ -21,7 +21,7 @@ use crate::hub::{Heard, Hearing};
 use crate::pipeline::{Resolved, authorize, resolve_resource, resolve_task, show_task};
 use crate::refusal::{Refusal, Stop, Told};
 use crate::route::{Route, UpstreamSession};
-use crate::{Final, Step};
+use crate::{Engine, Final, Step};
 
 /// Keeps the stream alive through proxies, and makes again what an upstream has forgotten.
 const TEND_EVERY: Duration = Duration::from_secs(5);
@@ -56,7 +56,7 @@ impl Interests {
         self.0
             .lock()
             .iter()
-            .find(|interest| interest.route.index == upstream && fits(&interest.topic))
+            .find(|interest| interest.route.id == upstream && fits(&interest.topic))
             .cloned()
     }
 }
@@ -181,7 +181,7 @@ impl Asked {
                         return Err(stop);
                     }
                     Err(Stop::Refused(refusal)) => _ = self.record_refusal(&refusal).await?,
-                    Err(Stop::Settled(..) | Stop::Answered(_)) => {}
+                    Err(Stop::Settled(..) | Stop::Answered(_) | Stop::Cancelled) => {}
                     Err(Stop::Unrecorded) => return Err(Stop::Unrecorded),
                 }
             }
@@ -206,13 +206,64 @@ impl Asked {
     }
 
     fn hearing(&self, abilities: Abilities) -> Hearing {
-        let upstreams = self.routes(&KINDS).iter().map(|route| route.index).collect();
-        self.gateway.hub.listen(&self.visit.caller, upstreams, abilities)
+        self.gateway.hub.listen(&self.visit.caller, self.heard(), abilities)
     }
 
-    /// Ends when the gateway stops.
+    fn heard(&self) -> Vec<usize> {
+        self.routes(&KINDS).iter().map(|route| route.id).collect()
+    }
+
+    /// Ends when the gateway stops. After a reload it goes on under the new rules.
     async fn stream(&self, mut hearing: Hearing, lists: &[List], interests: &Interests) {
-        let (mut draining, mut questions) = (self.gateway.draining.subscribe(), Vec::new());
+        let mut later: Option<Box<Self>> = None;
+        loop {
+            let before = later.as_deref().unwrap_or(self);
+            before.relay(&mut hearing, lists, interests).await;
+            let stays = |gateway: &Arc<Engine>| {
+                !gateway.draining.is_cancelled()
+                    && gateway.verifier.admit(&self.visit.caller).is_ok()
+            };
+            let Some(after) = self
+                .gateway
+                .current
+                .get()
+                .filter(stays)
+                .map(|gateway| Box::new(before.under(gateway)))
+            else {
+                return;
+            };
+            hearing.follow(after.heard());
+            for list in lists.iter().filter(|list| **list != List::Templates) {
+                if Box::pin(before.lists_otherwise(&after, *list)).await {
+                    after
+                        .outlet
+                        .say(&after.tagged(Notification::new(list.notice(), Object::new())))
+                        .await;
+                }
+            }
+            later = Some(after);
+        }
+    }
+
+    /// Only tools are compared, since clients that never list the rest must not cause a read of it.
+    async fn lists_otherwise(&self, after: &Self, list: List) -> bool {
+        let sources = |asked: &Self| {
+            asked.routes(&[kind_of(list)]).iter().map(|route| route.id).collect::<Vec<_>>()
+        };
+        let listed = async |asked: &Self| asked.list(list).await.ok().map(|answer| answer.parts);
+        sources(self) != sources(after)
+            || match list {
+                List::Tools => listed(self).await != listed(after).await,
+                _ => {
+                    self.gateway.policy.hash() != after.gateway.policy.hash()
+                        && !sources(after).is_empty()
+                }
+            }
+    }
+
+    /// Ends when the gateway stops or is reloaded.
+    async fn relay(&self, hearing: &mut Hearing, lists: &[List], interests: &Interests) {
+        let mut questions = Vec::new();
         let relay = async {
             loop {
                 let heard = timeout(3 * TEND_EVERY, hearing.receiver.recv()).await.ok().flatten();
@@ -244,7 +295,7 @@ impl Asked {
             }
         };
         tokio::select! {
-            _ = draining.wait_for(|draining| *draining) => {}
+            () = self.gateway.superseded.cancelled() => {}
             _ = relay => {}
             _ = tend => {}
         }
@@ -268,8 +319,20 @@ impl Asked {
         join_all(self.routes(&kinds).into_iter().filter(|route| !route.is_stdio()).map(watch))
             .await;
 
-        let (interests, mut in_use) = (interests.0.lock().clone(), Vec::new());
-        for interest in interests {
+        let (held, mut in_use) = (interests.0.lock().clone(), Vec::new());
+        for interest in held {
+            if self.gateway.route_by_id(interest.route.id).is_none() {
+                // A reload has replaced its upstream, so it is decided anew.
+                interests.remove(&interest.shown);
+                if let (Topic::Resource(_), Ok(resolved)) =
+                    (&interest.topic, resolve_resource(self, &interest.shown))
+                {
+                    let _ = self
+                        .add_interest(interests, &interest.shown, resolved, Topic::Resource)
+                        .await;
+                }
+                continue;
+            }
             let session = self.session_at(&interest.route);
             let Ok(credential) =
                 interest.route.credential(Some(caller), interest.route.deadline()).await
@@ -295,7 +358,7 @@ impl Asked {
         interests: &Interests,
     ) -> Option<Message> {
         let (route, Notification { method, params }) =
-            (self.gateway.routes.get(upstream)?, notification);
+            (self.gateway.route_by_id(upstream)?, notification);
         let params = match &*method {
             notice::RESOURCE_UPDATED => {
                 let uri = params.text("uri")?.into_owned();
@@ -322,7 +385,7 @@ impl Asked {
             notice::ELICITATION_COMPLETE => params,
             _ => {
                 let kind = kind_of(*lists.iter().find(|list| list.notice() == method)?);
-                self.routes(&[kind]).iter().any(|open| open.index == upstream).then(Object::new)?
+                self.routes(&[kind]).iter().any(|open| open.id == upstream).then(Object::new)?
             }
         };
         Some(self.tagged(Notification { method, params }))

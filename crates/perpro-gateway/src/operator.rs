@@ -3,7 +3,7 @@
 use crate::approvals::{Approver, Decision, Held, decide};
 use futures_util::future::try_join_all;
 use perpro_core::{Identity, LOCAL, SEPARATOR, Secret};
-use perpro_evidence::{Asker, Durability, Kind, Log, Record};
+use perpro_evidence::{Durability, Kind, Log, Record};
 use perpro_store::{Approval, Definition, DefinitionState, Selection, Store, Token};
 
 use crate::changes::POLL_EVERY;
@@ -20,9 +20,9 @@ pub struct Operator {
 
 impl Operator {
     /// `account` is the operating-system account that acts.
-    pub async fn open(outline: &Outline, account: String) -> Result<Self, TokenError> {
-        let store = Store::open(&outline.state_dir).await?;
-        let log = Log::open(&outline.state_dir, &store, outline.rotate_bytes).await?;
+    pub async fn open(outline: &Outline, account: String) -> Result<Self, crate::StartError> {
+        let store = outline.open_store().await?;
+        let log = Log::open(&outline.state_dir, &store, outline.evidence).await?;
         Ok(Self { account, store, log })
     }
 
@@ -83,20 +83,14 @@ impl Operator {
         keys: &Keyring,
         identity: &Identity,
     ) -> Result<Secret, TokenError> {
-        let record = Record {
-            kind: Kind::Account,
-            asker: Asker::of(identity),
-            cause: Some("link_made"),
-            operator: Some(&self.account),
-            ..Record::default()
-        };
-        self.log.append(&record, Durability::Disk).await?;
-        let code = make_link(
+        make_link(
             &Vault::open(&self.store, &keys.outline.state_dir, &keys.master_keys)?,
+            &self.log,
             identity,
+            &self.account,
+            &keys.public_url,
         )
-        .await?;
-        Ok(Secret::new(format!("{}/console/enter?code={}", keys.public_url, code.expose())))
+        .await
     }
 
     /// `None` unless it is pending.
@@ -121,6 +115,27 @@ impl Operator {
     pub async fn held(keys: &Keyring, store: &Store, id: &str) -> Result<Option<Held>, TokenError> {
         let vault = Vault::open(store, &keys.outline.state_dir, &keys.master_keys)?;
         Ok(vault.get::<Held>(id).await?.map(|found| found.value))
+    }
+
+    /// The new key signs assertions after `delay`. With none, the others are withdrawn at once.
+    pub async fn rotate_key(&self, delay: Option<std::time::Duration>) -> Result<(), TokenError> {
+        let cause = if delay.is_some() { "rotated" } else { "replaced" };
+        self.log
+            .append(
+                &Record {
+                    kind: Kind::Key,
+                    cause: Some(cause),
+                    operator: Some(&self.account),
+                    ..Record::default()
+                },
+                Durability::Disk,
+            )
+            .await?;
+        let key = perpro_broker::Signer::generate_key().ok_or(TokenError::NoRandom)?;
+        Ok(self
+            .store
+            .rotate_key(perpro_store::Purpose::Assertions, key, delay.map(crate::tokens::from_now))
+            .await?)
     }
 
     /// Waits until the gateways that are running have looked at the store again.

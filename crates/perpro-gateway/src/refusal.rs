@@ -11,9 +11,9 @@ use perpro_policy::{Rule, Target, TargetKind, Verdict};
 use perpro_upstream::{Fault, Reach};
 use perpro_wire::{Era, Method, Object, Reply, RpcError, array, meta, quote};
 
-use crate::Final;
 use crate::asked::Asked;
 use crate::route::Route;
+use crate::{Final, Via};
 
 /// Of text that a caller chose, this much is recorded.
 pub(crate) const RECORDED: usize = 512;
@@ -26,6 +26,8 @@ pub(crate) enum Stop {
     /// The gateway has the answer itself.
     Answered(Box<Final>),
     Unrecorded,
+    /// It had no effect, and gets no answer.
+    Cancelled,
 }
 
 pub(crate) enum Told {
@@ -266,6 +268,7 @@ impl Asked {
             target,
             arguments,
         } = refusal;
+        self.gateway.metrics.refused(cause);
         tracing::debug!(subject = ?self.identity().principal.name(), cause, "refused a request");
         let record = Record {
             verdict: Some(match told.code() {
@@ -293,15 +296,27 @@ impl Asked {
     }
 
     /// The one place where a stop becomes an answer.
-    pub(crate) async fn stopped(&self, stop: Stop) -> Final {
+    pub(crate) async fn stopped(&self, stop: Stop) -> Option<Final> {
+        self.traced(|timeline| {
+            timeline.trouble = match &stop {
+                Stop::Refused(refusal) => Some(refusal.cause),
+                Stop::Settled(..) => Some("upstream_failed"),
+                Stop::Unrecorded => Some("unrecorded"),
+                Stop::Answered(_) | Stop::Cancelled => None,
+            }
+        });
         let settled = match stop {
             Stop::Refused(refusal) => {
                 self.record_refusal(&refusal).await.map(|call| (call, refusal.told))
             }
             Stop::Settled(call, told) => Ok((call, told)),
-            Stop::Answered(answer) => return *answer,
+            Stop::Answered(answer) => return Some(*answer),
+            Stop::Cancelled => return None,
             Stop::Unrecorded => Err(Unrecorded),
         };
+        self.traced(|timeline| {
+            timeline.call = timeline.call.or(settled.as_ref().ok().map(|(call, _)| *call))
+        });
         let (status, reply) = match settled {
             Ok((call, Told::Code(code, sentence, more))) => {
                 (StatusCode::OK, self.refused(call, code, sentence, more))
@@ -319,11 +334,14 @@ impl Asked {
                 (StatusCode::SERVICE_UNAVAILABLE, Err(error.into()))
             }
         };
-        Final::new(status, Some(self.id.clone()), reply)
+        Some(Final::new(status, Some(self.id.clone()), reply))
     }
 
     fn refused(&self, call: Id, code: RefusalCode, sentence: String, more: Object) -> Reply {
         let url = more.text("url").map(String::from);
+        if let (Via::Stdio(pages), Some(url)) = (&self.visit.via, &url) {
+            let _ = pages.try_send(url.clone());
+        }
         let named = Object::new()
             .with("code", serde_json::json!(code).to_string())
             .with("call", quote(&call.to_string()));

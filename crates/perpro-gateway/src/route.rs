@@ -1,22 +1,25 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arc_swap::ArcSwap;
 use foldhash::HashSet;
 use foldhash::fast::FixedState;
 use perpro_broker::{Broker, Failure};
 use perpro_core::{Credential, Digest, Identity, Posture};
-use perpro_http::Client;
+
 use perpro_identity::Caller;
 use perpro_policy::Patterns;
 use perpro_upstream::{Fault, Holder, Upstream};
 use perpro_wire::{Capabilities, Era};
 use tokio::time::Instant;
 
+use crate::Lasting;
 use crate::Sources;
 use crate::catalog::Slots;
 use crate::config::{UpstreamConfig, UpstreamOutline};
-use crate::hub::Hub;
+use crate::gates::UpstreamGate;
+use crate::metrics::Meter;
 use crate::people::Linking;
 use crate::users::Users;
 
@@ -31,7 +34,11 @@ pub(crate) struct Kept {
 
 /// One upstream, with all that the gateway keeps about it.
 pub(crate) struct Route {
-    pub(crate) index: usize,
+    /// No other has had it in this process.
+    pub(crate) id: usize,
+    pub(crate) fingerprint: Digest,
+    pub(crate) gate: UpstreamGate,
+    pub(crate) meter: Meter,
     pub(crate) outline: UpstreamOutline,
     pub(crate) upstream: Upstream<Kept>,
     pub(crate) sources: Sources,
@@ -46,13 +53,10 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    pub(crate) fn new(
-        index: usize,
-        config: UpstreamConfig,
-        client: &Client,
-        broker: &Arc<Broker>,
-        hub: &Arc<Hub>,
-    ) -> Self {
+    pub(crate) fn new(config: UpstreamConfig, lasting: &Lasting) -> Self {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        let (id, Lasting { http, broker, hub, metrics, .. }) =
+            (NEXT.fetch_add(1, Ordering::Relaxed), lasting);
         let UpstreamConfig {
             outline,
             settings,
@@ -62,12 +66,17 @@ impl Route {
             effect,
             skip_schema,
             own_catalogs,
+            allowance,
+            fingerprint,
             ..
         } = config;
         let (upstream, broker) =
-            (Upstream::new(settings, client.clone(), hub.ear(index)), broker.clone());
+            (Upstream::new(settings, http.clone(), hub.ear(id)), broker.clone());
         Self {
-            index,
+            id,
+            fingerprint,
+            gate: UpstreamGate::new(allowance),
+            meter: metrics.meter(&outline.name),
             outline,
             upstream,
             sources,

@@ -1,7 +1,7 @@
 //! Handles that clients carry: unreadable, unforgeable, and good for one owner only.
 
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, Nonce, RandomizedNonceKey};
-use base64::Engine;
+use base64::Engine as _;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use perpro_core::Owner;
 use perpro_store::{Purpose, Store, StoreError};

@@ -9,7 +9,7 @@ use perpro_wire::{Era, Level, Method, Notification, Object, Request, RpcError, n
 
 use crate::asked::{Asked, era_of};
 use crate::refusal::{Refusal, Stop};
-use crate::{Final, Gateway, Steps, Visit, pipeline};
+use crate::{Engine, Final, Steps, Visit, pipeline};
 
 /// Stands for a session's GET stream among its requests. No request has this id: it is not JSON.
 const STANDING: Bytes = Bytes::from_static(b"GET");
@@ -19,11 +19,12 @@ enum Cut {
     Lapsed,
 }
 
-impl Gateway {
-    pub fn request(self: &Arc<Self>, visit: Arc<Visit>, request: Request) -> Steps {
+impl Engine {
+    pub(crate) fn request(self: &Arc<Self>, visit: Arc<Visit>, request: Request) -> Steps {
         // In the old era only `notifications/cancelled` cancels; a broken connection does not.
-        let outlives_client = era_of(&visit, &request.meta) == Era::Old;
-        Steps::new(&self.underway, outlives_client, |outlet| {
+        let (outlives_client, opens) =
+            (era_of(&visit, &request.meta) == Era::Old, request.method == "initialize");
+        let mut steps = Steps::new(&self.underway, outlives_client, |outlet| {
             let (asked, checked) = Asked::read(self.clone(), visit, outlet, request);
             async move {
                 let served = match checked {
@@ -36,12 +37,14 @@ impl Gateway {
                     },
                     Err(refusal) => Err(refusal.into()),
                 };
-                Some(match served {
-                    Ok(answer) => answer,
+                match served {
+                    Ok(answer) => Some(answer),
                     Err(stop) => Box::pin(asked.stopped(stop)).await,
-                })
+                }
             }
-        })
+        });
+        steps.opens_session = opens;
+        steps
     }
 
     /// The stream on which an older client hears what belongs to none of its requests.
@@ -52,6 +55,13 @@ impl Gateway {
             let (asked, _) =
                 Asked::read(self.clone(), visit, outlet, Request::bare(STANDING, Method::Ping));
             async move {
+                let _turn = match asked.gateway.gates.enter(&asked.visit.caller) {
+                    Ok(turn) => turn,
+                    Err(refusal) => {
+                        let _ = asked.record_refusal(&refusal).await;
+                        return None;
+                    }
+                };
                 let _ = asked.attend(asked.stand()).await;
                 None
             }
@@ -59,7 +69,7 @@ impl Gateway {
     }
 
     /// Notifications that are not named here go nowhere.
-    pub fn notify(&self, visit: &Visit, notification: Notification) {
+    pub(crate) fn notify(&self, visit: &Visit, notification: Notification) {
         let Some(session) = &visit.session else { return };
         match &*notification.method {
             notice::CANCELLED => {
@@ -85,11 +95,18 @@ impl Gateway {
 impl Asked {
     /// Runs `work` until it is cancelled, its credential is revoked or, once it streams, that expires.
     async fn attend<T>(&self, work: impl Future<Output = T>) -> Result<T, Cut> {
-        let mut running = self.session().map(|session| session.run(self.id.clone()));
+        // On stdio, even a new client cancels by a notification.
+        let mut running = self.visit.session.as_ref().map(|session| session.run(self.id.clone()));
         let cancelled = async {
             match &mut running {
                 Some(running) => running.cancelled().await,
-                None => std::future::pending().await,
+                None => {
+                    self.visit.withdrawn().await;
+                    // From there on the flight sees to it.
+                    if self.outlet.is_dispatched() {
+                        std::future::pending().await
+                    }
+                }
             }
         };
         let lapsed = async {
@@ -116,6 +133,7 @@ impl Asked {
 
     /// All but calls are boxed, so that a call does not carry their state.
     async fn serve(&self) -> Result<Final, Stop> {
+        let _turn = self.gateway.gates.enter(&self.visit.caller)?;
         match self.method.ok_or_else(|| Refusal::protocol(RpcError::method_not_found()))? {
             Method::Ping => Ok(self.answer(Object::new())),
             Method::SetLevel => self.set_level(),

@@ -16,7 +16,7 @@ use perpro_wire::{Capabilities, Level, Message, Object, Reply, Version, quote};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use crate::Gateway;
+use crate::Engine;
 use crate::listen::Interests;
 use crate::seal::Handle;
 
@@ -63,7 +63,7 @@ impl Default for Sessions {
     }
 }
 
-impl Gateway {
+impl Engine {
     pub(crate) fn new_session_id(
         &self,
         owner: Owner,
@@ -77,6 +77,14 @@ impl Gateway {
         }
         let kept = String::from_utf8_lossy(kept.raw()).into_owned();
         self.seal.close(&Terms(Id::generate().to_string(), version, kept, declared), owner, &[])
+    }
+
+    /// For a connection that has not sent `initialize`, and may never.
+    pub fn bare_session(&self, caller: &Caller) -> Option<Arc<Session>> {
+        self.session(
+            caller,
+            &self.new_session_id(caller.owner(), Version::LATEST_OLD, &Capabilities::NONE, None)?,
+        )
     }
 
     /// `None` alike for a session that is another owner's, has ended, or never was.
@@ -172,10 +180,9 @@ impl Session {
     }
 
     /// Takes the client's reply to a request of a server's.
-    pub fn answer(&self, id: &[u8], reply: Reply) {
-        if let Some(answer) = self.asked.lock().remove(id) {
-            let _ = answer.send(reply);
-        }
+    /// False if none waits for it.
+    pub(crate) fn answer(&self, id: &[u8], reply: Reply) -> bool {
+        self.asked.lock().remove(id).map(|answer| answer.send(reply)).is_some()
     }
 }
 

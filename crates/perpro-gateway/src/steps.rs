@@ -70,6 +70,10 @@ impl Underway {
         self.tracker.spawn(work)
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.tracker.len()
+    }
+
     pub(crate) fn cancel(&self) {
         self.stop.cancel();
     }
@@ -83,6 +87,7 @@ pub(crate) struct Outlet {
     abandoned: AtomicBool,
     opened: Notify,
     takes_parts: AtomicBool,
+    dispatched: AtomicBool,
     has_parts: AtomicBool,
     _counted: TaskTrackerToken,
 }
@@ -103,6 +108,14 @@ impl Outlet {
             if gone { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
+    }
+
+    pub(crate) fn mark_dispatched(&self) {
+        self.dispatched.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_dispatched(&self) -> bool {
+        self.dispatched.load(Ordering::Relaxed)
     }
 
     pub(crate) fn takes_parts(&self) -> bool {
@@ -166,6 +179,8 @@ pub struct Steps {
     outlet: Arc<Outlet>,
     underway: Arc<Underway>,
     outlives_client: bool,
+    /// Whether its answer may bring the session that later messages belong to.
+    pub opens_session: bool,
 }
 
 impl Steps {
@@ -178,7 +193,8 @@ impl Steps {
     where
         F: Future<Output = Option<Final>> + Send + 'static,
     {
-        let (slot, filled, emptied, abandoned, opened, takes_parts, has_parts) = Default::default();
+        let (slot, filled, emptied, abandoned, opened, takes_parts, dispatched, has_parts) =
+            Default::default();
         let _counted = underway.tracker.token();
         let outlet = Arc::new(Outlet {
             slot,
@@ -187,11 +203,12 @@ impl Steps {
             abandoned,
             opened,
             takes_parts,
+            dispatched,
             has_parts,
             _counted,
         });
         let work = Work::Inline(work(outlet.clone()).boxed());
-        Self { work, outlet, underway: underway.clone(), outlives_client }
+        Self { work, outlet, underway: underway.clone(), outlives_client, opens_session: false }
     }
 
     /// Lets a large result come as it is made, so that it is never held whole.

@@ -2,21 +2,22 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, USER_AGENT};
+use http::header::{ACCEPT, PROXY_AUTHORIZATION, USER_AGENT};
 use http::uri::Scheme;
 use http::{HeaderValue, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::{Connect, HttpConnector};
+use hyper_util::client::legacy::connect::Connect;
 use hyper_util::client::legacy::{self, ResponseFuture};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::pki_types::CertificateDer;
 use serde::de::DeserializeOwned;
 
+use crate::proxy::{Connector, proxy_for};
 use crate::public::{Resolver, is_public};
 use crate::{Address, BodyError, read_body};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Node and uvicorn close an idle connection after five seconds. A call sent at that moment
 /// would have an unknown outcome, so this side lets go first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
@@ -60,25 +61,51 @@ pub struct Client(Arc<Pools>);
 
 struct Pools {
     resolver: Resolver,
-    plain: Pool<HttpConnector<Resolver>>,
+    plain: Pool<Connector>,
     /// Loading the system's roots costs time and memory, so it waits for the first use.
-    tls: OnceLock<Pool<HttpsConnector<HttpConnector<Resolver>>>>,
+    tls: OnceLock<Pool<HttpsConnector<Connector>>>,
+    /// Trusted besides the system's.
+    authorities: Vec<CertificateDer<'static>>,
 }
 
 impl Default for Client {
     fn default() -> Self {
-        Self::with(Resolver { only_public: false })
+        Self::trusting(Vec::new())
     }
 }
 
 impl Client {
-    fn with(resolver: Resolver) -> Self {
-        Self(Arc::new(Pools { resolver, plain: pool(tcp(resolver)), tls: OnceLock::new() }))
+    fn with(resolver: Resolver, authorities: Vec<CertificateDer<'static>>) -> Self {
+        Self(Arc::new(Pools {
+            resolver,
+            plain: pool(Connector(resolver)),
+            tls: OnceLock::new(),
+            authorities,
+        }))
     }
 
-    /// One that connects to no private address.
-    pub fn only_public() -> Self {
-        Self::with(Resolver { only_public: true })
+    /// One that trusts these CAs too.
+    pub fn trusting(authorities: Vec<CertificateDer<'static>>) -> Self {
+        Self::with(Resolver { only_public: false }, authorities)
+    }
+
+    /// A like one that connects to no private address.
+    pub fn only_public(&self) -> Self {
+        Self::with(Resolver { only_public: true }, self.0.authorities.clone())
+    }
+
+    /// The system's, and its own.
+    pub fn roots(&self) -> Arc<rustls::RootCertStore> {
+        crate::tls::roots(&self.0.authorities)
+    }
+
+    fn tls(&self) -> HttpsConnector<Connector> {
+        let config = crate::tls_client(self.roots()).with_no_client_auth();
+        HttpsConnectorBuilder::new()
+            .with_tls_config(config)
+            .https_only()
+            .enable_all_versions()
+            .wrap_connector(Connector(self.0.resolver))
     }
 
     /// The URI must come from an [`Address`].
@@ -97,8 +124,15 @@ impl Client {
             {
                 None
             }
-            true => Some(self.0.plain.request(request)),
-            false => Some(self.0.tls.get_or_init(|| pool(tls(self.0.resolver))).request(request)),
+            true => {
+                if let Some(auth) =
+                    proxy_for(request.uri()).as_ref().and_then(|proxy| proxy.basic_auth())
+                {
+                    request.headers_mut().insert(PROXY_AUTHORIZATION, auth.clone());
+                }
+                Some(self.0.plain.request(request))
+            }
+            false => Some(self.0.tls.get_or_init(|| pool(self.tls())).request(request)),
         };
         async {
             response
@@ -147,24 +181,6 @@ impl Client {
         let (head, body) = self.send(request).await?.into_parts();
         Ok(Response::from_parts(head, read_body(body, LARGEST_DOCUMENT).await?))
     }
-}
-
-fn tcp(resolver: Resolver) -> HttpConnector<Resolver> {
-    let mut tcp = HttpConnector::new_with_resolver(resolver);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    tcp.set_keepalive(Some(Duration::from_secs(30)));
-    tcp.enforce_http(false);
-    tcp
-}
-
-fn tls(resolver: Resolver) -> HttpsConnector<HttpConnector<Resolver>> {
-    let config = crate::tls_client(None).with_no_client_auth();
-    HttpsConnectorBuilder::new()
-        .with_tls_config(config)
-        .https_only()
-        .enable_all_versions()
-        .wrap_connector(tcp(resolver))
 }
 
 fn pool<C: Connect + Clone>(connector: C) -> Pool<C> {

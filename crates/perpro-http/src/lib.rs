@@ -4,6 +4,7 @@ mod address;
 mod body;
 mod client;
 mod form;
+mod proxy;
 mod public;
 mod tls;
 

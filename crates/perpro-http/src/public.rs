@@ -55,13 +55,17 @@ impl tower_service::Service<Name> for Resolver {
     }
 
     fn call(&mut self, name: Name) -> Self::Future {
-        let only_public = self.only_public;
-        Box::pin(async move {
-            let found: Vec<_> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
-            match only_public && !found.iter().all(|address| is_public(address.ip())) {
-                true => Err(io::Error::other("the name leads to a private address")),
-                false => Ok(found.into_iter()),
-            }
-        })
+        let resolver = *self;
+        Box::pin(async move { Ok(resolver.find(name.as_str()).await?.into_iter()) })
+    }
+}
+
+impl Resolver {
+    pub(crate) async fn find(self, name: &str) -> io::Result<Vec<SocketAddr>> {
+        let found: Vec<_> = tokio::net::lookup_host((name, 0)).await?.collect();
+        match self.only_public && !found.iter().all(|address| is_public(address.ip())) {
+            true => Err(io::Error::other("the name leads to a private address")),
+            false => Ok(found),
+        }
     }
 }

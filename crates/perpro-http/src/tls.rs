@@ -14,14 +14,19 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     Arc::new(roots)
 });
 
-/// Trusts `roots` alone, or else those of the system.
-pub fn tls_client(
-    roots: Option<Arc<RootCertStore>>,
-) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+pub(crate) fn roots(more: &[rustls::pki_types::CertificateDer<'static>]) -> Arc<RootCertStore> {
+    let mut roots = SYSTEM_ROOTS.clone();
+    if !more.is_empty() {
+        Arc::make_mut(&mut roots).add_parsable_certificates(more.iter().cloned());
+    }
+    roots
+}
+
+pub fn tls_client(roots: Arc<RootCertStore>) -> ConfigBuilder<ClientConfig, WantsClientCert> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     #[expect(clippy::expect_used, reason = "the default provider has the default versions")]
     let config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .expect("TLS versions");
-    config.with_root_certificates(roots.unwrap_or_else(|| SYSTEM_ROOTS.clone()))
+    config.with_root_certificates(roots)
 }

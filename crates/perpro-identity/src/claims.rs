@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use perpro_core::{Identity, Name, NameError, Principal, Qualified, clip};
 use serde_json::{Map, Value};
 
-use crate::{Cause, IssuerSettings, Rejection, Workspace};
+use crate::{Cause, Profile, Rejection, Workspace};
 
 /// How far an issuer's clock may be from ours.
 pub(crate) const LEEWAY: SignedDuration = SignedDuration::from_secs(30);
@@ -120,13 +120,19 @@ impl Claims {
     /// Checks everything but the proof, the audience and the expiry.
     pub(crate) fn identify(
         self,
-        issuer: &IssuerSettings,
+        issuer: &Profile,
         most_actors: usize,
     ) -> Result<Identity, Rejection> {
         self.admit(issuer)?;
         let names = &issuer.claims;
+        let asserted = matches!(issuer.workspace, Workspace::Asserted);
         let qualify = |claim: &str, id: &str| {
-            Qualified::new(&issuer.name, id).map_err(|e| unusable(claim, e))
+            if asserted { Qualified::parse(id) } else { Qualified::new(&issuer.name, id) }
+                .map_err(|e| unusable(claim, e))
+        };
+        let principal = match self.subject(&names.subject)? {
+            subject if asserted && subject == Principal::Gateway.name() => Principal::Gateway,
+            subject => Principal::Subject(qualify("subject", &subject)?),
         };
         let named =
             |claim: &str| Name::new(&id(claim, self.get(claim))?).map_err(|e| unusable(claim, e));
@@ -152,7 +158,6 @@ impl Claims {
             }
         }
         Ok(Identity {
-            principal: Principal::Subject(qualify("subject", &self.subject(&names.subject)?)?),
             name: display.map(|name| clip(name, 256).to_owned()),
             actors: self
                 .actors(most_actors)?
@@ -165,6 +170,8 @@ impl Claims {
             workspace: match &issuer.workspace {
                 Workspace::Fixed(workspace) => workspace.clone(),
                 Workspace::Claim(claim) => named(claim)?,
+                Workspace::Asserted if principal == Principal::Gateway => Name::default_workspace(),
+                Workspace::Asserted => named("workspace")?,
             },
             context: names
                 .context
@@ -173,6 +180,7 @@ impl Claims {
                 .filter(|claim| find(&self.members, claim).is_some())
                 .map(named)
                 .transpose()?,
+            principal,
             groups,
             scopes,
             claims: self.text.into(),
@@ -182,7 +190,7 @@ impl Claims {
         })
     }
 
-    fn admit(&self, issuer: &IssuerSettings) -> Result<(), Rejection> {
+    fn admit(&self, issuer: &Profile) -> Result<(), Rejection> {
         if self.time("nbf")?.is_some_and(|from| from.duration_since(Timestamp::now()) > LEEWAY) {
             return Err(Cause::NotYetValid.into());
         }

@@ -23,6 +23,7 @@ impl DeploymentToken {
             name,
             (None, Timestamp::MAX),
             Proof::Deployment,
+            (None, None),
         );
         Self { hash, caller }
     }

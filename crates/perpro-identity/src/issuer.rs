@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use perpro_core::Name;
+use perpro_core::{Digest, Name};
 use perpro_http::{Address, Client};
 
 use serde_json::Value;
@@ -23,10 +23,31 @@ pub enum KeySource {
 pub enum Workspace {
     Fixed(Name),
     Claim(String),
+    /// As a gateway's assertion states it, with every name qualified already.
+    Asserted,
+}
+
+/// How one issuer's claims are read.
+pub struct Profile {
+    pub name: String,
+    /// Of all that is configured for it.
+    pub fingerprint: Digest,
+    pub claims: ClaimNames,
+    pub workspace: Workspace,
+    /// Each claim must hold one of its values.
+    pub require: Vec<(String, Vec<Value>)>,
+}
+
+impl std::ops::Deref for IssuerSettings {
+    type Target = Profile;
+
+    fn deref(&self) -> &Profile {
+        &self.profile
+    }
 }
 
 pub struct IssuerSettings {
-    pub name: String,
+    pub profile: Profile,
     /// As configured. Tokens must carry exactly this, or what discovery names instead.
     pub url: String,
     pub address: Address,
@@ -35,10 +56,6 @@ pub struct IssuerSettings {
     /// How long the keys outlast an outage.
     pub keys_max_age: Duration,
     pub audiences: Vec<String>,
-    pub claims: ClaimNames,
-    pub workspace: Workspace,
-    /// Each claim must hold one of its values.
-    pub require: Vec<(String, Vec<Value>)>,
     pub introspection: Option<Introspection>,
 }
 

@@ -4,15 +4,16 @@ use std::time::Duration;
 use foldhash::fast::RandomState;
 use jiff::{SignedDuration, Timestamp};
 use moka::sync::Cache;
-use perpro_core::{Digest, Identity, Limits, Name, Secret};
+use perpro_core::{Digest, Id, Identity, Limits, Name, Principal, Secret};
 use perpro_http::Client;
 
 use crate::caller::Proof;
-use crate::claims::LEEWAY;
+use crate::claims::{Claims, LEEWAY};
 use crate::issuer::Issuer;
 use crate::jwt::Jwt;
 use crate::{
-    Caller, Cause, DeploymentToken, IssuerSettings, MINTED_PREFIX, Provider, Registry, Rejection,
+    Caller, Cause, DeploymentToken, IssuerSettings, MINTED_PREFIX, Profile, Provider, Registry,
+    Rejection,
 };
 
 const REMEMBERED_BYTES: u64 = 64 << 20;
@@ -27,12 +28,27 @@ pub fn names_issuers_token(credential: &str) -> bool {
     credential.strip_prefix(HASHED).is_some_and(|digits| digits.len() == HASH_DIGITS)
 }
 
+/// What a verifier believes.
+#[derive(Default)]
+pub struct Trust {
+    pub issuers: Vec<IssuerSettings>,
+    /// Those whose claims the embedding program gives.
+    pub embedded: Vec<Profile>,
+    pub registry: Option<Arc<dyn Registry>>,
+    pub deployments: Vec<DeploymentToken>,
+    /// With none, any.
+    pub workspaces: Option<Vec<Name>>,
+}
+
 /// Turns a bearer token into a [`Caller`].
 pub struct Verifier {
+    /// Two gateways in one program must not take each other's callers.
+    id: Id,
     issuers: Vec<Arc<Issuer>>,
+    embedded: Vec<Profile>,
     registry: Option<Arc<dyn Registry>>,
     deployments: Vec<DeploymentToken>,
-    workspaces: Vec<Name>,
+    workspaces: Option<Vec<Name>>,
     limits: Limits,
     /// By the hash of the whole token. An entry spares the proof, never [`Self::check`].
     proven: Cache<Digest, Caller, RandomState>,
@@ -40,20 +56,25 @@ pub struct Verifier {
 
 impl Verifier {
     /// Keeps the issuers' keys fresh in the background, so it needs a Tokio runtime.
-    pub fn start(
-        issuers: Vec<IssuerSettings>,
-        registry: Option<Arc<dyn Registry>>,
-        workspaces: Vec<Name>,
-        limits: Limits,
-        client: &Client,
-    ) -> Self {
-        let issuers: Vec<_> = issuers
-            .into_iter()
-            .map(|settings| Arc::new(Issuer::new(settings, client.clone())))
-            .collect();
-        for issuer in &issuers {
-            tokio::spawn(Issuer::keep_keys_fresh(Arc::downgrade(issuer)));
-        }
+    ///
+    /// From the verifier that it follows, it takes the issuers that are unchanged, with their keys.
+    pub fn start(trust: Trust, limits: Limits, client: &Client, before: Option<&Self>) -> Self {
+        let Trust { issuers, embedded, registry, deployments, workspaces } = trust;
+        let issuer = |settings: IssuerSettings| {
+            let known = before
+                .into_iter()
+                .flat_map(|before| &before.issuers)
+                .find(|known| known.settings.fingerprint == settings.fingerprint);
+            known.cloned().unwrap_or_else(|| {
+                let issuer = Arc::new(Issuer::new(settings, client.clone()));
+                tokio::spawn(Issuer::keep_keys_fresh(Arc::downgrade(&issuer)));
+                issuer
+            })
+        };
+        let (id, issuers) = (
+            before.map_or_else(Id::generate, |before| before.id),
+            issuers.into_iter().map(issuer).collect(),
+        );
         let proven = Cache::builder()
             .max_capacity(REMEMBERED_BYTES)
             .weigher(|_, caller: &Caller| {
@@ -65,11 +86,61 @@ impl Verifier {
             })
             .time_to_live(Duration::from_secs(3600))
             .build_with_hasher(RandomState::default());
-        Self { issuers, registry, deployments: Vec::new(), workspaces, limits, proven }
+        Self { id, issuers, embedded, registry, deployments, workspaces, limits, proven }
     }
 
-    pub fn with_deployments(self, deployments: Vec<DeploymentToken>) -> Self {
-        Self { deployments, ..self }
+    /// For claims that the embedding program has verified in its own way.
+    pub fn vouched(&self, issuer: &str, claims: &serde_json::Value) -> Result<Caller, Rejection> {
+        let profile = self.embedded.iter().find(|profile| profile.name == issuer);
+        let profile = profile.ok_or_else(|| {
+            Cause::WrongIssuer.because("no issuer of this name has embedded = true")
+        })?;
+        let claims = Claims::parse(claims.to_string()).ok_or(Cause::Malformed)?;
+        let expires =
+            claims.time("exp")?.ok_or_else(|| Cause::Claim.because("`exp`: it is missing"))?;
+        let times = (claims.time("iat")?, expires);
+        self.trusted(
+            claims.identify(profile, self.limits.actors)?,
+            issuer,
+            times,
+            Some(profile.fingerprint),
+        )
+    }
+
+    /// For whoever started this process.
+    pub fn launcher(&self, identity: Identity) -> Result<Caller, Rejection> {
+        self.trusted(identity, "stdio", (None, Timestamp::MAX), None)
+    }
+
+    fn trusted(
+        &self,
+        identity: Identity,
+        by: &str,
+        times: (Option<Timestamp>, Timestamp),
+        profile: Option<Digest>,
+    ) -> Result<Caller, Rejection> {
+        let (hash, times) =
+            (Digest::of(identity.claims.as_bytes()), (times.0.or(Some(Timestamp::now())), times.1));
+        let caller = Caller::new(
+            identity,
+            hash,
+            format!("vouched:{by}"),
+            times,
+            Proof::Vouched,
+            (Some(self.id), profile),
+        );
+        self.admit(&caller).map(|()| caller)
+    }
+
+    /// For a caller that was verified some time ago. It asks the issuer again if that is due.
+    pub async fn confirm(&self, caller: &Caller) -> Result<Caller, Rejection> {
+        match (self.check(caller), caller.proof()) {
+            (Err(Rejection { cause: Cause::Inactive, .. }), Proof::Introspection { token, .. }) => {
+                self.admit(caller)?;
+                self.verify(token.expose()).await
+            }
+            (checked, _) => checked.map(|()| caller.clone()),
+        }
     }
 
     pub async fn verify(&self, token: &str) -> Result<Caller, Rejection> {
@@ -107,16 +178,8 @@ impl Verifier {
                 },
                 None => pause.await,
             }
-            match (self.check(&caller), caller.proof()) {
-                (Ok(()), _) => {}
-                (Err(_), Proof::Introspection { token, .. }) => {
-                    match self.verify(token.expose()).await {
-                        Ok(again) => caller = again,
-                        Err(_) => return,
-                    }
-                }
-                (Err(_), _) => return,
-            }
+            let Ok(again) = self.confirm(&caller).await else { return };
+            caller = again;
         }
     }
 
@@ -143,12 +206,22 @@ impl Verifier {
         if Timestamp::now() >= valid_until(caller) {
             return Err(Cause::Expired.because(format_args!("at {}", caller.expires())));
         }
+        let ((verifier, profile), mut profiles) = (
+            caller.realm(),
+            self.issuers.iter().map(|issuer| &issuer.settings.profile).chain(&self.embedded),
+        );
+        if verifier.is_some_and(|id| id != self.id)
+            || profile.is_some_and(|own| !profiles.any(|known| known.fingerprint == own))
+        {
+            return Err(Cause::WrongIssuer
+                .because("it was verified by another gateway, or under other settings"));
+        }
         let workspace = &caller.identity().workspace;
         if !self.has_workspace(workspace) {
             return Err(Cause::Workspace.because(format_args!("`{workspace}` is not declared")));
         }
         let principal = &caller.identity().principal;
-        if caller.identity().subject().is_none()
+        if matches!(principal, Principal::Deployment { .. })
             && !self.deployments.iter().any(|token| token.is(principal))
         {
             return Err(Cause::Revoked
@@ -204,7 +277,14 @@ impl Verifier {
         claims.check_audience(&issuer.settings.audiences).map_err(genuine)?;
         let issued = claims.time("iat").map_err(genuine)?;
         let identity = claims.identify(&issuer.settings, self.limits.actors).map_err(genuine)?;
-        Ok(Caller::new(identity, hash, credential, (issued, expires), proof))
+        Ok(Caller::new(
+            identity,
+            hash,
+            credential,
+            (issued, expires),
+            proof,
+            (Some(self.id), Some(issuer.settings.fingerprint)),
+        ))
     }
 
     /// For signing people in at the issuer of this name.
@@ -216,7 +296,7 @@ impl Verifier {
     }
 
     pub fn has_workspace(&self, workspace: &Name) -> bool {
-        self.workspaces.contains(workspace)
+        self.workspaces.as_ref().is_none_or(|declared| declared.contains(workspace))
     }
 
     fn issuer_of(&self, iss: Option<&str>) -> Option<&Arc<Issuer>> {
@@ -232,14 +312,21 @@ impl Verifier {
         if token.revoked {
             return Err(Rejection::from(Cause::Revoked).of(&token.id));
         }
-        Ok(Caller::new(token.identity, hash, token.id, (None, token.expires), Proof::Minted))
+        Ok(Caller::new(
+            token.identity,
+            hash,
+            token.id,
+            (None, token.expires),
+            Proof::Minted,
+            (Some(self.id), None),
+        ))
     }
 }
 
 /// Leeway is for other clocks, so the gateway's own tokens get none.
 fn valid_until(caller: &Caller) -> Timestamp {
     match caller.proof() {
-        Proof::Minted => caller.expires(),
+        Proof::Minted | Proof::Vouched => caller.expires(),
         _ => caller.expires().checked_add(LEEWAY).unwrap_or(Timestamp::MAX),
     }
 }

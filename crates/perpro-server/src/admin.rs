@@ -1,10 +1,10 @@
 //! The admin API, as `openapi.json` describes it.
 
+use crate::body::Incoming;
 use http::request::Parts;
 use http::{Method, StatusCode};
-use hyper::body::Incoming;
 use perpro_core::{Name, Terms};
-use perpro_gateway::Gateway;
+use perpro_gateway::Engine;
 use perpro_gateway::tokens::{Dispatcher, Order, TokenError};
 use perpro_identity::Caller;
 use perpro_store::{Selection, Token};
@@ -46,7 +46,7 @@ enum Revoke {
 }
 
 pub(crate) async fn serve(
-    gateway: &Gateway,
+    gateway: &Engine,
     caller: &Caller,
     source: &str,
     route: Route,
@@ -77,7 +77,7 @@ pub(crate) async fn serve(
 }
 
 async fn read<T: DeserializeOwned>(
-    gateway: &Gateway,
+    gateway: &Engine,
     caller: &Caller,
     body: Incoming,
 ) -> Result<T, TokenError> {

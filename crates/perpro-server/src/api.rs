@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use crate::body::Incoming;
 use bytes::Bytes;
 use http::header::CACHE_CONTROL;
 use http::{HeaderValue, StatusCode};
-use hyper::body::Incoming;
 use perpro_core::clip;
 use perpro_evidence::Asker;
-use perpro_gateway::Gateway;
+use perpro_gateway::Engine;
 use perpro_gateway::tokens::TokenError;
 use perpro_identity::{Caller, Cause, Rejection};
 use serde_json::{Value, json};
@@ -55,7 +55,7 @@ pub(crate) fn lifetime(text: &str) -> Result<Duration, TokenError> {
 
 /// Records why a caller got no token or revoked none. `forbidden` is this endpoint's way to say no.
 pub(crate) async fn refuse(
-    gateway: &Gateway,
+    gateway: &Engine,
     caller: &Caller,
     source: &str,
     why: TokenError,

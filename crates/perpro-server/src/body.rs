@@ -1,4 +1,5 @@
 use std::convert::Infallible;
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -8,12 +9,41 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderName, HeaderValue, StatusCode};
-use hyper::body::{Frame, Incoming, SizeHint};
+use http_body_util::combinators::UnsyncBoxBody;
+use hyper::body::{Frame, SizeHint};
 use perpro_http::{BodyError, read_body};
 
 pub(crate) type Response = http::Response<Body>;
 
-pub(crate) enum Body {
+/// From the gateway's own listener, or from an embedder's router.
+pub(crate) enum Incoming {
+    Own(hyper::body::Incoming),
+    Mounted(UnsyncBoxBody<Bytes, io::Error>),
+}
+
+impl hyper::body::Body for Incoming {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        match self.get_mut() {
+            Self::Own(body) => Pin::new(body).poll_frame(context).map_err(io::Error::other),
+            Self::Mounted(body) => Pin::new(body).poll_frame(context),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Own(body) => body.size_hint(),
+            Self::Mounted(body) => body.size_hint(),
+        }
+    }
+}
+
+pub enum Body {
     Parts(std::vec::IntoIter<Bytes>),
     Stream(BoxStream<'static, Bytes>),
 }

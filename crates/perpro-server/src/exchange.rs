@@ -3,7 +3,7 @@
 use http::StatusCode;
 use jiff::Timestamp;
 use perpro_core::{Name, Terms};
-use perpro_gateway::Gateway;
+use perpro_gateway::Engine;
 use perpro_gateway::tokens::{Actor, TokenError, Trade};
 use perpro_identity::Cause;
 use serde_json::json;
@@ -15,7 +15,7 @@ use crate::form::Form;
 pub(crate) const GRANT: &str = "urn:ietf:params:oauth:grant-type:token-exchange";
 const ACCESS_TOKEN: &str = "urn:ietf:params:oauth:token-type:access_token";
 
-pub(crate) async fn serve(gateway: &Gateway, source: &str, mut form: Form) -> Response {
+pub(crate) async fn serve(gateway: &Engine, source: &str, mut form: Form) -> Response {
     let token = form.one("subject_token");
     let token = match &token {
         Ok(token) => token.as_deref().map(str::trim).ok_or(Cause::Missing.into()),
@@ -43,7 +43,7 @@ pub(crate) async fn serve(gateway: &Gateway, source: &str, mut form: Form) -> Re
     }
 }
 
-async fn read(gateway: &Gateway, mut form: Form) -> Result<Trade, TokenError> {
+async fn read(gateway: &Engine, mut form: Form) -> Result<Trade, TokenError> {
     let invalid = |text: &str| TokenError::Invalid(text.into());
     for ignored in ["client_id", "subject_token_type", "actor_token_type"] {
         form.all(ignored);

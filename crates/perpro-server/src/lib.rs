@@ -1,18 +1,37 @@
-//! The HTTP surface of perpro.
+//! The HTTP surface of perpro: MCP, OAuth, the admin API and the console.
+//!
+//! To serve it from a router of your own, use [`Surface`].
+#![warn(missing_docs)]
 
 mod admin;
 mod api;
-mod bearer;
-mod body;
 mod console;
 mod exchange;
 mod form;
 mod guard;
-mod listener;
+mod health;
 mod mcp;
 mod oauth;
-mod routes;
 mod site;
+mod surface;
 
-pub use listener::{ServeError, Server};
-pub use routes::{Page, ROUTES, Route};
+#[doc(hidden)]
+mod body;
+#[doc(hidden)]
+mod listener;
+#[doc(hidden)]
+mod routes;
+#[doc(hidden)]
+mod server;
+#[doc(hidden)]
+mod stdio;
+
+pub use surface::Surface;
+
+// For the command line.
+#[doc(hidden)]
+pub use {
+    routes::{Page, ROUTES, Route},
+    server::{Reloader, ServeError, Server},
+    stdio::serve_stdio,
+};

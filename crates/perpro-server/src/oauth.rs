@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use base64::Engine;
+use crate::body::Incoming;
+use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use http::header::AUTHORIZATION;
 use http::request::Parts;
 use http::{Method, StatusCode};
-use hyper::body::Incoming;
-use perpro_gateway::Gateway;
+use perpro_gateway::Engine;
 use perpro_gateway::people::{Granted, Trouble};
 use serde_json::{Value, json};
 
@@ -18,7 +18,7 @@ use crate::form::Form;
 use crate::{Route, exchange};
 
 /// RFC 8414, and as much of OpenID discovery as token services need to find the assertions' keys.
-pub(crate) fn metadata(gateway: &Gateway) -> Value {
+pub(crate) fn metadata(gateway: &Engine) -> Value {
     let at = |path| format!("{}{path}", gateway.public_url());
     let mut metadata = json!({
         "issuer": gateway.public_url(),
@@ -50,7 +50,7 @@ pub(crate) fn metadata(gateway: &Gateway) -> Value {
 }
 
 pub(crate) async fn serve(
-    gateway: &Arc<Gateway>,
+    gateway: &Arc<Engine>,
     source: &str,
     route: Route,
     head: &Parts,
@@ -112,7 +112,7 @@ fn basic_id(head: &Parts) -> Option<String> {
 }
 
 async fn grant(
-    gateway: &Arc<Gateway>,
+    gateway: &Arc<Engine>,
     kind: &str,
     head: &Parts,
     mut form: Form,

@@ -5,63 +5,61 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::WWW_AUTHENTICATE;
 
+use crate::body::Incoming;
 use http::{HeaderValue, Method, Request, StatusCode};
-use hyper::body::Incoming;
 use perpro_core::clip;
-use perpro_gateway::Gateway;
-use perpro_gateway::config::Listener;
+use perpro_gateway::{Engine, Gateway};
+use perpro_identity::{Caller, bearer_token};
+use tokio::time::Instant;
 
 use crate::body::{Response, empty, json, not_allowed, with};
 
 use crate::guard::Guard;
-use crate::{ROUTES, Route, ServeError, admin, api, bearer, console, mcp, oauth};
+use crate::{ROUTES, Route, admin, api, console, mcp, oauth};
 
 pub(crate) struct Site {
-    gateway: Arc<Gateway>,
+    gateway: Gateway,
     router: matchit::Router<Route>,
     guard: Guard,
     challenge: HeaderValue,
-    metadata: Bytes,
-    discovery: Bytes,
+}
+
+fn resource_metadata(gateway: &Engine) -> serde_json::Value {
+    let mut metadata = serde_json::json!({ "resource": format!("{}/mcp", gateway.public_url()), "bearer_methods_supported": ["header"] });
+    // RFC 9728 has an empty list left out.
+    if let (Some(members), servers @ [_, ..]) =
+        (metadata.as_object_mut(), gateway.authorization_servers())
+    {
+        members.insert("authorization_servers".into(), servers.into());
+    }
+    metadata
 }
 
 impl Site {
-    pub(crate) fn new(gateway: Arc<Gateway>, listener: &Listener) -> Result<Self, ServeError> {
-        let mut router = matchit::Router::new();
-        for &(path, route) in ROUTES {
-            router.insert(path, route).map_err(|error| ServeError::Setup(error.to_string()))?;
-        }
-        let public = listener.public_url();
+    pub(crate) fn new(gateway: Gateway, serves: fn(Route) -> bool) -> Self {
+        let (mut router, engine) = (matchit::Router::new(), gateway.engine());
+        // A test reaches every path of the table.
+        ROUTES
+            .iter()
+            .filter(|(_, route)| serves(*route))
+            .for_each(|(path, route)| _ = router.insert(*path, *route));
         let challenge = format!(
-            r#"Bearer resource_metadata="{public}/.well-known/oauth-protected-resource/mcp""#
+            r#"Bearer resource_metadata="{}/.well-known/oauth-protected-resource/mcp""#,
+            engine.public_url()
         );
-        let challenge = challenge
-            .try_into()
-            .map_err(|_| ServeError::Setup("public_url cannot stand in a header".into()))?;
-        let mut metadata = serde_json::json!({ "resource": format!("{public}/mcp"), "bearer_methods_supported": ["header"] });
-        // RFC 9728 has an empty list left out.
-        if let (Some(members), servers @ [_, ..]) =
-            (metadata.as_object_mut(), gateway.authorization_servers())
-        {
-            members.insert("authorization_servers".into(), servers.into());
-        }
-
-        Ok(Self {
-            discovery: oauth::metadata(&gateway).to_string().into(),
+        Self {
             router,
-            guard: Guard::new(listener),
-            challenge,
-            metadata: metadata.to_string().into(),
+            guard: Guard::new(&engine.listener),
+            challenge: challenge.try_into().unwrap_or(HeaderValue::from_static("Bearer")),
             gateway,
-        })
+        }
     }
 
     pub(crate) async fn answer(&self, request: Request<Incoming>, source: Arc<str>) -> Response {
-        let (head, body) = request.into_parts();
+        let ((head, body), gateway, arrived) =
+            (request.into_parts(), &self.gateway.engine(), Instant::now());
         if let Err((cause, value)) = self.guard.check(&head) {
-            self.gateway
-                .turn_away(Default::default(), &source, cause, Some(clip(value, 128)))
-                .await;
+            gateway.turn_away(Default::default(), &source, cause, Some(clip(value, 128))).await;
             return empty(StatusCode::FORBIDDEN);
         }
         let path = head.uri.path();
@@ -70,14 +68,14 @@ impl Site {
             Err(_) => return empty(StatusCode::NOT_FOUND),
         };
 
-        let (gateway, document) = (&self.gateway, |text: Bytes| match head.method {
+        let document = |text: Bytes| match head.method {
             Method::GET | Method::HEAD => json(StatusCode::OK, vec![text]),
             _ => not_allowed("GET, HEAD"),
-        });
+        };
         let response = match route {
-            Route::ResourceMetadata => document(self.metadata.clone()),
-            Route::ServerMetadata => document(self.discovery.clone()),
-            Route::KeySet => document(gateway.key_set().to_owned().into()),
+            Route::ResourceMetadata => document(resource_metadata(gateway).to_string().into()),
+            Route::ServerMetadata => document(oauth::metadata(gateway).to_string().into()),
+            Route::KeySet => document(gateway.key_set().into()),
             Route::AdminDescription => document(admin::DESCRIPTION.into()),
             Route::ClientDocument => {
                 document(gateway.own_description(name.unwrap_or_default()).to_string().into())
@@ -98,10 +96,22 @@ impl Site {
                 .await
             }
             Route::Mcp | Route::Tokens | Route::Revocations => {
-                match gateway.authenticate(bearer::token(&head), &source).await {
+                let caller = match Caller::of(&head).filter(|_| route == Route::Mcp) {
+                    Some(vouched) => Box::pin(gateway.confirm(vouched, &source)).await,
+                    None => gateway.authenticate(bearer_token(&head), &source).await,
+                };
+                match caller {
                     Ok(caller) if route == Route::Mcp => {
-                        mcp::serve(gateway, caller, gateway.endpoint(name), source, head, body)
-                            .await
+                        mcp::serve(
+                            gateway,
+                            caller,
+                            gateway.endpoint(name),
+                            source,
+                            arrived,
+                            head,
+                            body,
+                        )
+                        .await
                     }
                     Ok(caller) => {
                         Box::pin(admin::serve(gateway, &caller, &source, route, &head, body)).await

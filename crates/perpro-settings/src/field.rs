@@ -8,7 +8,10 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use perpro_core::Digest;
 use perpro_http::{Address, AddressError};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
 use crate::Problem;
 use crate::value::{Data, Value};
@@ -208,13 +211,21 @@ impl<'a> Field<'a> {
     }
 
     pub fn duration(&self, key: &str, shortest: Duration) -> Option<Duration> {
+        self.duration_within(key, shortest..=YEAR)
+    }
+
+    pub fn duration_within(&self, key: &str, range: RangeInclusive<Duration>) -> Option<Duration> {
         let field = self.get(key)?;
         let parsed = match &field.value.data {
             Data::Text(text) | Data::Untyped(text) => humantime::parse_duration(text).ok(),
             _ => None,
         };
-        parsed.filter(|duration| (shortest..=YEAR).contains(duration)).or_else(|| {
-            let cause = format!("it is not a duration from {shortest:?} to a year");
+        parsed.filter(|duration| range.contains(duration)).or_else(|| {
+            let cause = format!(
+                "it is not a duration from {:?} to {} days",
+                range.start(),
+                range.end().as_secs() / 86_400
+            );
             field.reject(cause, r#"write a number and a unit, like "60s", "5m" or "8h""#)
         })
     }
@@ -247,6 +258,48 @@ impl<'a> Field<'a> {
             Ok(_) => Some(path),
             Err(error) => self.unreadable(&path, &error),
         }
+    }
+
+    /// Those in a PEM file.
+    pub fn certificates(&self) -> Option<Vec<CertificateDer<'static>>> {
+        let text =
+            std::fs::read_to_string(self.file()?).unwrap_or_default().replace('\u{feff}', "");
+        let found: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes()).flatten().collect();
+        if found.is_empty() {
+            self.reject("it holds no certificate", "give a PEM file")
+        } else {
+            Some(found)
+        }
+    }
+
+    /// Changes with this setting, and with the files that are read only when it is loaded.
+    pub fn fingerprint(&self) -> Digest {
+        fn gather(field: &Field<'_>, key: &str, live: bool, parts: &mut Vec<Vec<u8>>) {
+            match &field.value.data {
+                Data::Table(members) => members.iter().for_each(|(name, value)| {
+                    let live = live
+                        || (key != "introspection"
+                            && ["secret", "client_secret", "client_assertion", "actor_token"]
+                                .contains(&&**name)
+                            && key != "env");
+                    gather(&field.child(name, value), name, live, parts)
+                }),
+                Data::List(_) => {
+                    field.items().iter().for_each(|item| gather(item, key, live, parts))
+                }
+                Data::Text(text) | Data::Untyped(text)
+                    if !live
+                        && !text.trim().is_empty()
+                        && ["file", "ca", "ca_cert", "client_cert"].contains(&key) =>
+                {
+                    parts.extend(field.path().and_then(|path| std::fs::read(path).ok()))
+                }
+                _ => {}
+            }
+        }
+        let mut parts = vec![self.value.content().to_string().into_bytes()];
+        gather(self, "", false, &mut parts);
+        Digest::of_parts(parts)
     }
 
     pub(crate) fn unreadable<T>(&self, path: &Path, error: &std::io::Error) -> Option<T> {

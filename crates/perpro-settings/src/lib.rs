@@ -12,11 +12,14 @@ pub use field::{Field, Notes, suggest};
 pub use secret::LiveSecret;
 pub use value::{Data, Document, Origin, Value};
 
-#[derive(Debug)]
+/// One mistake in a configuration.
+#[derive(Clone, Debug)]
 pub struct Problem {
     /// `file:line`, or a variable's name.
     pub place: String,
+    /// What is wrong.
     pub cause: String,
+    /// What to do about it.
     pub remedy: String,
 }
 

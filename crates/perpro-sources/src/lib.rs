@@ -27,6 +27,7 @@ pub struct Bounds<'a> {
     pub timeout: Duration,
     pub result_bytes: usize,
     pub workspaces: &'a [Name],
+    pub http: &'a perpro_http::Client,
 }
 
 pub struct Source {

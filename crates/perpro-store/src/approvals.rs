@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use perpro_core::{Identity, Name, Qualified};
 use serde::{Deserialize, Serialize};
-use sqlx::SqliteConnection;
+use sqlx::AnyConnection;
 
 use crate::{Result, Sealed, Store, StoreError, next_change, now, time};
 
@@ -89,7 +89,7 @@ pub struct Ballot<'a> {
 type Row =
     (String, String, String, String, Option<String>, String, String, Option<String>, i64, i64, i64);
 
-async fn read(database: &mut SqliteConnection, row: Row) -> Result<Approval> {
+async fn read(database: &mut AnyConnection, row: Row) -> Result<Approval> {
     use ApprovalState::*;
     let (id, _, _, _, _, request, state, call, created, expires, _) = row;
     let state =
@@ -115,7 +115,7 @@ async fn read(database: &mut SqliteConnection, row: Row) -> Result<Approval> {
 }
 
 async fn one(
-    database: &mut SqliteConnection,
+    database: &mut AnyConnection,
     select: &'static str,
     key: &str,
 ) -> Result<Option<Approval>> {
@@ -131,12 +131,12 @@ const STANDING: &str =
 
 impl Store {
     pub async fn approval(&self, id: &str) -> Result<Option<Approval>> {
-        one(&mut *self.0.acquire().await?, BY_ID, id).await
+        one(&mut *self.pool.acquire().await?, BY_ID, id).await
     }
 
     /// The one that is pending, approved or denied for this very call.
     pub async fn standing_approval(&self, binding: &str) -> Result<Option<Approval>> {
-        one(&mut *self.0.acquire().await?, STANDING, binding).await
+        one(&mut *self.pool.acquire().await?, STANDING, binding).await
     }
 
     /// Oldest first. Without `all`, only those that are pending.
@@ -147,7 +147,7 @@ impl Store {
                 "SELECT * FROM approvals WHERE expires > $1 AND state = 'pending' ORDER BY +created"
             }
         };
-        let (mut database, mut found) = (self.0.acquire().await?, Vec::new());
+        let (mut database, mut found) = (self.pool.acquire().await?, Vec::new());
         for row in sqlx::query_as(select).bind(now()).fetch_all(&mut *database).await? {
             found.push(read(&mut database, row).await?);
         }
@@ -255,7 +255,7 @@ impl Approval {
 }
 
 /// False unless it is approved, unused and in time.
-pub(crate) async fn spend(database: &mut SqliteConnection, id: &str, call: &str) -> Result<bool> {
+pub(crate) async fn spend(database: &mut AnyConnection, id: &str, call: &str) -> Result<bool> {
     let update = "UPDATE approvals SET state = 'used', call = $1 WHERE id = $2 AND state = 'approved' AND expires > $3";
     Ok(sqlx::query(update).bind(call).bind(id).bind(now()).execute(database).await?.rows_affected()
         == 1)
@@ -264,7 +264,7 @@ pub(crate) async fn spend(database: &mut SqliteConnection, id: &str, call: &str)
 /// Ends the unused approvals of a subject, a context or both. A subject alone loses those that they
 /// gave too.
 pub(crate) async fn withdraw(
-    database: &mut SqliteConnection,
+    database: &mut AnyConnection,
     subject: Option<&str>,
     context: Option<&str>,
     workspace: &str,

@@ -97,7 +97,7 @@ impl Store {
     pub async fn definitions(&self, upstream: &str) -> Result<Vec<Definition>> {
         let select = "SELECT tool, digest, definition, state FROM definitions WHERE upstream = $1 ORDER BY tool, seen";
         let rows: Vec<(String, String, String, String)> =
-            sqlx::query_as(select).bind(upstream).fetch_all(&self.0).await?;
+            sqlx::query_as(select).bind(upstream).fetch_all(&self.pool).await?;
         let read = |(tool, hex, json, state): (String, String, String, String)| {
             let known = [DefinitionState::Shown, DefinitionState::Accepted];
             let state = known
@@ -112,7 +112,7 @@ impl Store {
     pub async fn accepted_definitions(&self, upstream: &str) -> Result<Vec<Digest>> {
         let select = "SELECT digest FROM definitions WHERE upstream = $1 AND state = 'accepted'";
         let rows: Vec<String> =
-            sqlx::query_scalar(select).bind(upstream).fetch_all(&self.0).await?;
+            sqlx::query_scalar(select).bind(upstream).fetch_all(&self.pool).await?;
         rows.iter().map(|hex| digest(hex)).collect()
     }
 

@@ -1,8 +1,10 @@
-//! The durable state of perpro, in SQLite. Nothing here is on the path of a warm call.
+//! The durable state of perpro, in SQLite or PostgreSQL. Each statement is written once, for both.
+//! Nothing here is on the path of a warm call.
 
 mod approvals;
 mod checkpoints;
 mod definitions;
+mod evidence;
 mod keys;
 mod open;
 mod records;
@@ -11,13 +13,13 @@ mod spending;
 mod tokens;
 
 use jiff::Timestamp;
-use sqlx::{Sqlite, SqlitePool, Transaction};
+use sqlx::{Any, AnyPool, Transaction};
 
 pub use approvals::{Approval, ApprovalState, Asking, Ballot, HELD, Request, Requirement, Vote};
 pub use checkpoints::Checkpoint;
 pub use definitions::{Change, Definition, DefinitionState};
 pub use keys::Purpose;
-pub use open::private_dir;
+pub use open::{PostgresUrl, private_dir};
 pub use records::{CONNECTION, GRANT, HOLDINGS, Sealed};
 pub use revocations::{Cutoff, Selection};
 pub use spending::{Answer, Operation, Posting};
@@ -48,27 +50,41 @@ impl From<sqlx::Error> for StoreError {
 type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 #[derive(Clone)]
-pub struct Store(SqlitePool);
+pub struct Store {
+    pool: AnyPool,
+    shared: bool,
+}
 
 impl Store {
     /// Rises with each change that a running gateway must notice.
     pub async fn changes(&self) -> Result<i64> {
         Ok(sqlx::query_scalar("SELECT value FROM counters WHERE name = 'changes'")
-            .fetch_one(&self.0)
+            .fetch_one(&self.pool)
             .await?)
     }
 
-    pub async fn close(&self) {
-        self.0.close().await;
+    /// Whether other machines use it too.
+    pub fn is_shared(&self) -> bool {
+        self.shared
     }
 
-    /// Takes the write lock at once: a reader that later tries to write would fail, not wait.
-    async fn write(&self) -> Result<Transaction<'static, Sqlite>> {
-        Ok(self.0.begin_with("BEGIN IMMEDIATE").await?)
+    pub async fn close(&self) {
+        self.pool.close().await;
+    }
+
+    /// Takes the one write lock, so that transactions run one after another on both databases.
+    async fn write(&self) -> Result<Transaction<'static, Any>> {
+        let begin = match self.shared {
+            true => {
+                "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT count(*) FROM pg_advisory_xact_lock(7065727072)"
+            }
+            false => "BEGIN IMMEDIATE",
+        };
+        Ok(self.pool.begin_with(begin).await?)
     }
 }
 
-async fn next_change(transaction: &mut Transaction<'_, Sqlite>) -> Result<i64> {
+async fn next_change(transaction: &mut Transaction<'_, Any>) -> Result<i64> {
     let raise = "UPDATE counters SET value = value + 1 WHERE name = 'changes' RETURNING value";
     Ok(sqlx::query_scalar(raise).fetch_one(&mut **transaction).await?)
 }

@@ -37,10 +37,10 @@ fn read(
     })
 }
 
-pub(crate) async fn put(database: &mut sqlx::SqliteConnection, record: &Sealed) -> Result<()> {
+pub(crate) async fn put(database: &mut sqlx::AnyConnection, record: &Sealed) -> Result<()> {
     let insert = "INSERT INTO records VALUES ($1, $2, $3, $4, $5, $6, $7, 0, $8)
             ON CONFLICT (kind, id)
-            DO UPDATE SET key = $5, sealed = $6, version = version + 1, leased = 0, expires = $8";
+            DO UPDATE SET key = $5, sealed = $6, version = records.version + 1, leased = 0, expires = $8";
     write(insert, record).execute(database).await?;
     Ok(())
 }
@@ -48,7 +48,7 @@ pub(crate) async fn put(database: &mut sqlx::SqliteConnection, record: &Sealed) 
 fn write<'a>(
     insert: &'static str,
     record: &Sealed,
-) -> sqlx::query::Query<'a, sqlx::Sqlite, sqlx::sqlite::SqliteArguments> {
+) -> sqlx::query::Query<'a, sqlx::Any, sqlx::any::AnyArguments> {
     let Sealed { kind, id, subject, workspace, key, sealed, expires, .. } = record;
     let names = [kind, id, subject, workspace, key]
         .into_iter()
@@ -60,7 +60,14 @@ impl Store {
     pub async fn record(&self, kind: &str, id: &str) -> Result<Option<Sealed>> {
         let select =
             sqlx::query_as("SELECT * FROM records WHERE kind = $1 AND id = $2 AND expires > $3");
-        select.bind(kind).bind(id).bind(now()).fetch_optional(&self.0).await?.map(read).transpose()
+        select
+            .bind(kind)
+            .bind(id)
+            .bind(now())
+            .fetch_optional(&self.pool)
+            .await?
+            .map(read)
+            .transpose()
     }
 
     pub async fn records_of(
@@ -76,7 +83,7 @@ impl Store {
             .bind(workspace)
             .bind(kind)
             .bind(now())
-            .fetch_all(&self.0)
+            .fetch_all(&self.pool)
             .await?
             .into_iter()
             .map(read)
@@ -85,27 +92,26 @@ impl Store {
 
     /// Whether anything is held for this subject, or stands on their approval.
     pub async fn knows(&self, subject: &str) -> Result<bool> {
-        let select = "SELECT EXISTS (SELECT 1 FROM records WHERE subject = $1)
-            OR EXISTS (SELECT 1 FROM votes WHERE approver = $1)";
-        Ok(sqlx::query_scalar(select).bind(subject).fetch_one(&self.0).await?)
+        let select = "SELECT 1 FROM records WHERE subject = $1 UNION ALL SELECT 1 FROM votes WHERE approver = $1 LIMIT 1";
+        Ok(sqlx::query(select).bind(subject).fetch_optional(&self.pool).await?.is_some())
     }
 
     /// Some of those that another master key encrypts.
     pub async fn records_not_under(&self, key: &str) -> Result<Vec<Sealed>> {
         let select =
             sqlx::query_as("SELECT * FROM records WHERE key <> $1 AND expires > $2 LIMIT 500");
-        select.bind(key).bind(now()).fetch_all(&self.0).await?.into_iter().map(read).collect()
+        select.bind(key).bind(now()).fetch_all(&self.pool).await?.into_iter().map(read).collect()
     }
 
     pub async fn put_record(&self, record: &Sealed) -> Result<()> {
-        put(&mut *self.0.acquire().await?, record).await
+        put(&mut *self.pool.acquire().await?, record).await
     }
 
     /// Leaves one that is there already as it is.
     pub async fn add_record(&self, record: &Sealed) -> Result<()> {
         let insert =
             "INSERT INTO records VALUES ($1, $2, $3, $4, $5, $6, $7, 0, $8) ON CONFLICT DO NOTHING";
-        write(insert, record).execute(&self.0).await?;
+        write(insert, record).execute(&self.pool).await?;
         Ok(())
     }
 
@@ -122,7 +128,7 @@ impl Store {
             .bind(kind)
             .bind(id)
             .bind(version);
-        Ok(update.execute(&self.0).await?.rows_affected() == 1)
+        Ok(update.execute(&self.pool).await?.rows_affected() == 1)
     }
 
     /// False if it has changed since it was read, or another holds the lease.
@@ -135,7 +141,7 @@ impl Store {
             .bind(&record.kind)
             .bind(&record.id)
             .bind(record.version);
-        Ok(update.execute(&self.0).await?.rows_affected() == 1)
+        Ok(update.execute(&self.pool).await?.rows_affected() == 1)
     }
 
     /// False if it was not there, or had another version than the one given.
@@ -143,7 +149,7 @@ impl Store {
         let delete = sqlx::query(
             "DELETE FROM records WHERE kind = $1 AND id = $2 AND version = coalesce($3, version)",
         );
-        Ok(delete.bind(kind).bind(id).bind(version).execute(&self.0).await?.rows_affected() == 1)
+        Ok(delete.bind(kind).bind(id).bind(version).execute(&self.pool).await?.rows_affected() == 1)
     }
 
     /// Tells running gateways to forget what they have of this subject's holdings.

@@ -2,7 +2,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use perpro_core::{Identity, Name, Qualified};
-use sqlx::SqliteConnection;
+use sqlx::AnyConnection;
 
 use crate::approvals::withdraw;
 use crate::tokens::read;
@@ -38,7 +38,7 @@ pub struct Cutoff {
 }
 
 pub(crate) async fn cut(
-    database: &mut SqliteConnection,
+    database: &mut AnyConnection,
     (kind, name): (&str, &str),
     workspace: &str,
     change: i64,
@@ -144,7 +144,7 @@ impl Store {
     /// The id and expiry of each token revoked after [`Self::changes`] had this value.
     pub async fn revoked_since(&self, change: i64) -> Result<Vec<(String, Timestamp)>> {
         let query = sqlx::query_as("SELECT id, expires FROM tokens WHERE revoked_in_change > $1");
-        let rows: Vec<(String, i64)> = query.bind(change).fetch_all(&self.0).await?;
+        let rows: Vec<(String, i64)> = query.bind(change).fetch_all(&self.pool).await?;
         rows.into_iter().map(|(id, expires)| Ok((id, time(expires)?))).collect()
     }
 
@@ -152,7 +152,7 @@ impl Store {
         let query =
             sqlx::query_as("SELECT kind, name, workspace, at FROM cutoffs WHERE change > $1");
         let rows: Vec<(String, String, String, i64)> =
-            query.bind(change).fetch_all(&self.0).await?;
+            query.bind(change).fetch_all(&self.pool).await?;
         rows.into_iter()
             .map(|(kind, name, workspace, at)| Ok(Cutoff { kind, name, workspace, at: time(at)? }))
             .collect()

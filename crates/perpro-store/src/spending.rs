@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use sqlx::SqliteConnection;
+use sqlx::AnyConnection;
 
 use crate::{Result, Store, now};
 
@@ -78,7 +78,7 @@ impl Store {
 
     /// What a claim of this operation would be told now.
     pub async fn operation(&self, operation: &Operation) -> Result<Answer> {
-        Ok(earlier(&mut *self.0.acquire().await?, operation).await?.unwrap_or(Answer::Done))
+        Ok(earlier(&mut *self.pool.acquire().await?, operation).await?.unwrap_or(Answer::Done))
     }
 
     /// Deletes what has expired and is no evidence.
@@ -93,13 +93,13 @@ impl Store {
                 AND coalesce(revoked, expires) <= $1 - 3600000000",
         ];
         for delete in deletions {
-            sqlx::query(delete).bind(now()).execute(&self.0).await?;
+            sqlx::query(delete).bind(now()).execute(&self.pool).await?;
         }
         Ok(())
     }
 }
 
-async fn earlier(database: &mut SqliteConnection, operation: &Operation) -> Result<Option<Answer>> {
+async fn earlier(database: &mut AnyConnection, operation: &Operation) -> Result<Option<Answer>> {
     let select =
         "SELECT binding, call, outcome, write FROM operations WHERE id = $1 AND expires > $2";
     let first: Option<(String, _, _, _)> =
@@ -111,7 +111,7 @@ async fn earlier(database: &mut SqliteConnection, operation: &Operation) -> Resu
 }
 
 async fn claim(
-    database: &mut SqliteConnection,
+    database: &mut AnyConnection,
     known: &mut Budgets,
     call: &str,
     budgets: &[String],

@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use perpro_core::{Digest, Identity, Name, Qualified};
 use serde_json::{Value, json};
 use sqlx::Row;
-use sqlx::sqlite::SqliteRow;
+use sqlx::any::AnyRow;
 
 use crate::{Result, Store, StoreError, now, time};
 
@@ -57,7 +57,7 @@ fn bound(identity: &Identity) -> [Option<&str>; 3] {
     ]
 }
 
-pub(crate) fn read(row: SqliteRow) -> Result<Token> {
+pub(crate) fn read(row: AnyRow) -> Result<Token> {
     let columns = [row.try_get("subject")?, row.try_get("workspace")?, row.try_get("context")?];
     let identity = serde_json::from_str(row.try_get("identity")?)
         .ok()
@@ -66,7 +66,7 @@ pub(crate) fn read(row: SqliteRow) -> Result<Token> {
         id: row.try_get("id")?,
         identity: identity.ok_or(StoreError::Damaged("token"))?,
         parent: row.try_get("parent")?,
-        spent: row.try_get("spent")?,
+        spent: u32::try_from(row.try_get::<i64, _>("spent")?).unwrap_or(u32::MAX),
         created: time(row.try_get("created")?)?,
         created_by: row.try_get("created_by")?,
         expires: time(row.try_get("expires")?)?,
@@ -74,7 +74,27 @@ pub(crate) fn read(row: SqliteRow) -> Result<Token> {
     })
 }
 
+async fn use_once(
+    database: &mut sqlx::AnyConnection,
+    digest: Digest,
+    until: Timestamp,
+) -> Result<bool> {
+    let spend = sqlx::query("INSERT INTO used VALUES ($1, $2) ON CONFLICT DO NOTHING");
+    Ok(spend
+        .bind(digest.to_string())
+        .bind(until.as_microsecond())
+        .execute(database)
+        .await?
+        .rows_affected()
+        == 1)
+}
+
 impl Store {
+    /// False if it has been used. It is remembered until then.
+    pub async fn use_once(&self, digest: Digest, until: Timestamp) -> Result<bool> {
+        use_once(&mut *self.pool.acquire().await?, digest, until).await
+    }
+
     /// `once` is what it uses up, and until when that could be presented again.
     pub async fn add_token(
         &self,
@@ -83,16 +103,10 @@ impl Store {
         once: Option<(Digest, Timestamp)>,
     ) -> Result<Added> {
         let mut transaction = self.write().await?;
-        if let Some((digest, until)) = once {
-            let spend = sqlx::query("INSERT INTO used VALUES ($1, $2) ON CONFLICT DO NOTHING");
-            let spent = spend
-                .bind(digest.to_string())
-                .bind(until.as_microsecond())
-                .execute(&mut *transaction)
-                .await?;
-            if spent.rows_affected() == 0 {
-                return Ok(Added::UsedAlready);
-            }
+        if let Some((digest, until)) = once
+            && !use_once(&mut transaction, digest, until).await?
+        {
+            return Ok(Added::UsedAlready);
         }
         let root =
             sqlx::query_scalar("SELECT coalesce((SELECT root FROM tokens WHERE id = $1), $1, $2)");
@@ -109,7 +123,7 @@ impl Store {
             .bind(&token.id).bind(hash.to_string()).bind(subject).bind(workspace).bind(context)
             .bind(serde_json::to_string(&token.identity).map_err(|_| StoreError::Damaged("token"))?)
             .bind(&token.parent).bind(root)
-            .bind(token.identity.mandate.as_ref().and_then(|mandate| mandate.terms.max_calls))
+            .bind(token.identity.mandate.as_ref().and_then(|mandate| mandate.terms.max_calls).map(i64::from))
             .bind(token.created.as_microsecond()).bind(&token.created_by).bind(token.expires.as_microsecond())
             .execute(&mut *transaction).await?;
         transaction.commit().await?;
@@ -118,13 +132,13 @@ impl Store {
 
     pub async fn token(&self, hash: Digest) -> Result<Option<Token>> {
         let query = sqlx::query("SELECT * FROM tokens WHERE hash = $1").bind(hash.to_string());
-        query.fetch_optional(&self.0).await?.map(read).transpose()
+        query.fetch_optional(&self.pool).await?.map(read).transpose()
     }
 
     pub async fn mark_used(&self, id: &str) -> Result<()> {
         sqlx::query("UPDATE tokens SET used = 1 WHERE id = $1 AND used = 0")
             .bind(id)
-            .execute(&self.0)
+            .execute(&self.pool)
             .await?;
         Ok(())
     }
@@ -136,7 +150,7 @@ impl Store {
         Ok(select
             .bind(parent)
             .bind(since.as_microsecond())
-            .fetch_optional(&self.0)
+            .fetch_optional(&self.pool)
             .await?
             .is_some())
     }
@@ -154,7 +168,7 @@ impl Store {
             .bind(workspace.as_str())
             .bind(now())
             .bind(PAGE as i64);
-        select.fetch_all(&self.0).await?.into_iter().map(read).collect()
+        select.fetch_all(&self.pool).await?.into_iter().map(read).collect()
     }
 
     /// One page, oldest first. The next starts after this one's last id.
@@ -162,6 +176,6 @@ impl Store {
         let query = sqlx::query("SELECT * FROM tokens WHERE id > $1 ORDER BY id LIMIT $2")
             .bind(id)
             .bind(PAGE as i64);
-        query.fetch_all(&self.0).await?.into_iter().map(read).collect()
+        query.fetch_all(&self.pool).await?.into_iter().map(read).collect()
     }
 }

@@ -51,7 +51,7 @@ impl Fault {
         )
     }
 
-    pub(crate) fn too_large(limit: usize) -> Self {
+    pub fn too_large(limit: usize) -> Self {
         Self::unknown("result_too_large", format_args!("its answer is larger than {limit} bytes"))
     }
 

@@ -32,4 +32,5 @@ pub use pool::Upstream;
 pub use router::{Ask, Event, Holder, Notices, Response};
 pub use session::{Edition, Session};
 pub use settings::{Account, Command, Endpoint, Home, Settings, Transport};
+pub use stdio::{Line, next_line};
 pub use subscription::{Subscription, Topic};

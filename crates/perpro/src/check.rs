@@ -166,7 +166,8 @@ async fn live(config: Config) -> anyhow::Result<Vec<Line>> {
         .flat_map(|upstream| upstream.sources.iter())
         .any(|(_, source)| source.needs_caller());
     let token = if personal { piped_token().await } else { None };
-    let gateway = Gateway::start(config).await?;
+    let running = Gateway::start_with(config).await?;
+    let gateway = running.engine();
     let issuers = gateway.verifier().probe().await.into_iter();
     let mut lines: Vec<_> = issuers
         .map(|(name, keys)| line("issuer", name, keys.map(|keys| format!("{keys} signing keys"))))

@@ -64,7 +64,7 @@ pub(crate) struct List {
     /// With or without upstream__
     #[arg(long)]
     tool: Option<String>,
-    #[arg(long, value_parser = ["decision", "outcome", "refusal", "catalog", "definition", "token", "account", "approval", "start", "recovery"])]
+    #[arg(long, value_parser = ["decision", "outcome", "refusal", "catalog", "definition", "token", "account", "approval", "start", "reload", "recovery", "retention", "key"])]
     kind: Option<String>,
     #[arg(long, value_parser = ["allow", "deny", "approve"])]
     verdict: Option<String>,
@@ -97,20 +97,23 @@ fn qualify(name: String) -> String {
 
 /// Reading makes no state: a wrong folder must not look like an empty history.
 pub(crate) async fn open_store(outline: &Outline) -> anyhow::Result<Store> {
-    if !Store::exists(&outline.state_dir) {
+    if !outline.has_store() {
         bail!(
             "{} holds no database of perpro's\n  help: give the --config that the gateway runs with",
             Printable(outline.state_dir.display())
         );
     }
-    Ok(Store::open(&outline.state_dir).await?)
+    Ok(outline.open_store().await?)
 }
 
 impl Evidence {
     pub(crate) async fn run(self, common: &Common) -> anyhow::Result<ExitCode> {
         let outline = common.outline()?;
         let (store, state_dir) = (open_store(&outline).await?, &outline.state_dir);
-        let archive = Archive::new(state_dir);
+        let archive = Archive::new(state_dir, &store);
+        if !matches!(self, Self::Verify) {
+            archive.fetch().await?;
+        }
         match self {
             Self::List(list) => list.run(&archive, &store, common.json).await?,
             Self::Show { call } => show(&archive, &call, common.json)?,

@@ -6,10 +6,13 @@ mod console_link;
 mod demo;
 mod evidence;
 mod explain;
+mod key;
 mod lint;
 mod output;
+mod reload;
 mod runtime;
 mod serve;
+mod stdio;
 mod token;
 mod tools;
 
@@ -51,6 +54,8 @@ enum Command {
     Demo,
     /// Run the gateway
     Serve(serve::Serve),
+    /// Serve the account that starts it, on standard input and output
+    Stdio(stdio::Stdio),
     /// Check the configuration, and show whose identity each upstream will see
     Check(check::Check),
     /// Say what the rules would decide for a call, and why
@@ -69,6 +74,9 @@ enum Command {
     /// Search and verify the record of what happened
     #[command(subcommand)]
     Evidence(evidence::Evidence),
+    /// Rotate the key that signs assertions
+    #[command(subcommand)]
+    Key(key::Key),
 }
 
 /// A mistake in the arguments that only the configuration reveals.
@@ -100,7 +108,7 @@ impl Common {
 
 fn main() -> ExitCode {
     let Cli { common, command } = Cli::parse();
-    runtime::start_logging(matches!(command, Command::Serve(_)));
+    runtime::start_logging(matches!(command, Command::Serve(_) | Command::Stdio(_)));
     let judges = matches!(
         command,
         Command::Check(_) | Command::Explain(_) | Command::Evidence(evidence::Evidence::Verify)
@@ -108,6 +116,8 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Demo => runtime::run(None, demo::run()),
         Command::Serve(serve) => serve.run(&common),
+        Command::Stdio(stdio) => stdio.run(&common),
+        Command::Key(key) => runtime::run(Some(1), key.run(&common)),
         Command::Check(check) => runtime::run(Some(1), check.run(&common)),
         Command::Explain(explain) => explain.run(&common),
         Command::Token(token) => runtime::run(Some(1), token.run(&common)),

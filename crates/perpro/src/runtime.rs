@@ -1,5 +1,6 @@
 //! What the process sets up around every command: threads, signals, limits and the log.
 
+use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -61,6 +62,9 @@ pub(crate) fn start_logging(serving: bool) {
         .with_target("perpro", level)
         .with_target("sqlx", Level::ERROR)
         .with_default(Level::WARN);
+    let json = std::env::var("PERPRO_LOG_FORMAT")
+        .map_or(serving && !std::io::stderr().is_terminal(), |format| format == "json");
+    let lines = if json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
     tracing_subscriber::registry().with(lines).with(filter).init();
 }
 

@@ -11,6 +11,9 @@ use perpro_gateway::tokens::Grant;
 use perpro_server::Server;
 use serde_json::json;
 
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::reload::Watched;
 use crate::{Common, Usage, output, runtime};
 
 const WRAP_TOKEN_DAYS: i64 = 30;
@@ -34,15 +37,14 @@ pub(crate) struct Serve {
 impl Serve {
     pub(crate) fn run(self, common: &Common) -> anyhow::Result<ExitCode> {
         if self.command.is_empty() {
+            let watched =
+                Watched::new(Source::find(common.config.as_deref())?.file().map(Into::into));
             let config = common.load()?;
-            if config.upstreams.is_empty() {
-                bail!(
-                    "no upstream is configured\n  help: give --config FILE, or wrap one server with `perpro serve -- COMMAND…`"
-                );
-            }
             return runtime::run(config.threads, async {
-                let stop = runtime::stop_signal()?;
-                Server::start(config).await?.run(stop).await;
+                let (stop, hangup) = (runtime::stop_signal()?, signal(SignalKind::hangup())?);
+                let server = Server::start(config).await?;
+                tokio::spawn(watched.follow(hangup, server.reloader()));
+                server.run(stop).await;
                 Ok(ExitCode::SUCCESS)
             });
         }

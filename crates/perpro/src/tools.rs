@@ -152,7 +152,8 @@ async fn inspect(
     common: &Common,
     wanted: impl Fn(&str) -> bool,
 ) -> anyhow::Result<(Vec<Inspection>, bool)> {
-    let gateway = Gateway::start(common.load()?).await?;
+    let running = Gateway::start_with(common.load()?).await?;
+    let gateway = running.engine();
     let inspections = gateway.inspect(None, wanted).await;
     gateway.close().await;
     for inspection in inspections.iter().filter(|inspection| inspection.posture.is_none()) {

@@ -2,6 +2,7 @@
 
 mod aws_sts;
 mod client_credentials;
+pub(crate) mod custom;
 mod entra_obo;
 mod google_impersonate;
 mod google_sts;
@@ -27,8 +28,16 @@ const KINDS: [(&str, Read); 7] = [
 ];
 const COMMON_KEYS: [&str; 5] = ["kind", "token_url", "insecure_http", "timeout", "lifetime"];
 
-pub(crate) fn read(field: &Field<'_>) -> Option<(&'static str, Box<dyn Hop>)> {
-    let kinds = KINDS.map(|(name, read)| (name, (name, read)));
+pub(crate) fn read(
+    field: &Field<'_>,
+    custom: &[custom::HopKind],
+) -> Option<(&'static str, Box<dyn Hop>)> {
+    let own =
+        KINDS.iter().map(|(name, read)| (*name, read as &(dyn Fn(&Field<'_>) -> _ + Send + Sync)));
+    let kinds: Vec<_> = own
+        .chain(custom.iter().map(|kind| (kind.name, &*kind.read)))
+        .map(|(name, read)| (name, (name, read)))
+        .collect();
     let (name, read) =
         field.need("kind", r#"say which it is, like kind = "token-exchange""#)?.choice(&kinds)?;
     Some((name, read(field)?))

@@ -9,8 +9,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use jiff::Timestamp;
 use perpro_core::{Digest, Id, Secret};
 use perpro_settings::Field;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
 
 use crate::{Cause, Failure};
@@ -32,9 +32,7 @@ pub struct ClientKey {
 impl ClientKey {
     pub(super) fn read(client: &Field<'_>, given: &Field<'_>) -> Option<Self> {
         let thumbprint = client.get("client_cert").and_then(|cert| {
-            let der = CertificateDer::from_pem_file(cert.file()?).ok();
-            let der = der.or_else(|| cert.reject("it holds no certificate", "give a PEM file"))?;
-            Some(BASE64.encode(Digest::of(&der).as_bytes()))
+            Some(BASE64.encode(Digest::of(cert.certificates()?.first()?).as_bytes()))
         });
         let der = PrivateKeyDer::from_pem_slice(given.secret()?.expose().as_bytes()).ok();
         let der = der.as_ref().map(PrivateKeyDer::secret_der).unwrap_or_default();

@@ -6,7 +6,7 @@ use perpro_core::Identity;
 use perpro_store::Approval;
 
 use super::{Approver, Decision, Held, decide, may_decide};
-use crate::Gateway;
+use crate::Engine;
 use crate::people::{Trouble, Visitor};
 use crate::tokens::TokenError;
 
@@ -21,7 +21,7 @@ fn waits_for(approval: &Approval, person: &Identity) -> bool {
     approval.open().any(|open| may_decide(person, &approval.request.identity, open))
 }
 
-impl Gateway {
+impl Engine {
     pub(crate) fn approval_url(&self, id: &str) -> String {
         format!("{}/console/approvals/{id}", self.public_url)
     }

@@ -13,7 +13,7 @@ use perpro_wire::{Abilities, Capabilities, List, Method, Object, RpcError, eleme
 
 use super::slot::Loaded;
 use super::{Catalog, Unloaded};
-use crate::Gateway;
+use crate::Engine;
 use crate::route::{Route, UpstreamSession};
 
 const MOST_RESOURCES: usize = 100_000;
@@ -22,7 +22,7 @@ const MOST_IDLE_PAGES: usize = 100;
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Fetch {
-    pub(super) gateway: Arc<Gateway>,
+    pub(super) gateway: Arc<Engine>,
     pub(super) route: Arc<Route>,
     pub(super) session: UpstreamSession,
     pub(super) list: List,

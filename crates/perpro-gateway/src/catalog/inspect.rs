@@ -12,7 +12,7 @@ use perpro_wire::{Capabilities, Era, List};
 use serde::Serialize;
 
 use super::{Reader, Unloaded, Want};
-use crate::Gateway;
+use crate::Engine;
 
 pub struct Inspection {
     pub upstream: String,
@@ -40,7 +40,7 @@ pub struct ToolSummary {
     pub definition: Bytes,
 }
 
-impl Gateway {
+impl Engine {
     /// With no caller, it reads as the gateway itself.
     pub async fn inspect(
         self: &Arc<Self>,

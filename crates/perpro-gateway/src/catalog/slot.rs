@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use super::Catalog;
 use super::fetch::Fetch;
-use crate::Gateway;
+use crate::Engine;
 use crate::asked::Asked;
 use crate::refusal::{Refusal, Stop};
 use crate::route::{Route, UpstreamSession};
@@ -136,7 +136,7 @@ impl Slots {
 /// On whose behalf catalogs are read. With no caller, it is the gateway's.
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
-    pub(crate) gateway: &'a Arc<Gateway>,
+    pub(crate) gateway: &'a Arc<Engine>,
     pub(crate) caller: Option<&'a Caller>,
     pub(crate) capabilities: &'a Capabilities,
     pub(crate) era: Era,
@@ -301,7 +301,7 @@ impl Reader<'_> {
                     });
                     if std::mem::take(&mut slot.missed) || untold {
                         fetch.gateway.hub.list_changed(
-                            fetch.route.index,
+                            fetch.route.id,
                             fetch.session.holder(),
                             list,
                         );

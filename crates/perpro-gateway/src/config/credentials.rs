@@ -53,6 +53,8 @@ pub(super) struct Upstream<'a> {
     /// Of its assertions, unless they name one.
     pub(super) audience: String,
     pub(super) timeout: Duration,
+    pub(super) hops: &'a [perpro_broker::HopKind],
+    pub(super) fingerprint: Digest,
     pub(super) issuers: &'a [String],
     /// Those at which people can sign in.
     pub(super) logins: &'a [String],
@@ -121,7 +123,7 @@ impl Upstream<'_> {
     fn source(&self, field: &Field<'_>) -> Option<Source> {
         let start = self.start(field.only(&KEYS))?;
         let mut chain = match field.get("hops") {
-            Some(hops) => Some(Chain::read(&hops, start.form())?),
+            Some(hops) => Some(Chain::read(&hops, start.form(), self.hops)?),
             None => None,
         };
         let form = chain.as_ref().map_or(start.form(), Chain::yields);
@@ -139,7 +141,8 @@ impl Upstream<'_> {
         if roles.is_none() {
             field.forbid(&Roles::KEYS, "it applies only to PostgreSQL");
         }
-        let id = Digest::of_parts([self.name, &field.value.content().to_string()]);
+        let id =
+            Digest::of_parts([self.fingerprint.to_string(), field.value.content().to_string()]);
         let source = Source::new(id, start, chain, place.map(Into::into), self.timeout);
         source.map(|source| roles.into_iter().fold(source, |source, (roles, server)| source.with_roles(roles, server))).or_else(|| {
             field.reject(

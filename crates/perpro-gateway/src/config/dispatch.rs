@@ -112,4 +112,4 @@ pub(super) fn deployments(
         .collect()
 }
 
-pub(super) const DEPLOYMENT_VARIABLES: [&str; 2] = ["PERPRO_TOKEN", "PERPRO_READ_TOKEN"];
+pub(crate) const DEPLOYMENT_VARIABLES: [&str; 2] = ["PERPRO_TOKEN", "PERPRO_READ_TOKEN"];

@@ -1,12 +1,13 @@
 use std::time::Duration;
 
-use perpro_core::{DELEGATE, LOCAL, Name};
-use perpro_identity::{ClaimNames, Introspection, IssuerSettings, KeySource, Workspace};
+use perpro_core::{DELEGATE, Digest, LOCAL, Name};
+use perpro_identity::{ClaimNames, Introspection, IssuerSettings, KeySource, Profile, Workspace};
 
 use perpro_settings::Data;
 use perpro_settings::{Field, suggest};
 
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 14] = [
+    "embedded",
     "url",
     "jwks_url",
     "jwks_file",
@@ -55,11 +56,28 @@ pub(super) fn read(entries: &[(&str, Field<'_>)], workspaces: &[Name]) -> Vec<Is
     issuers
 }
 
-fn one(name: &str, field: &Field<'_>, workspaces: &[Name]) -> Option<IssuerSettings> {
-    field.only(&KEYS).label(name);
+fn profile(name: &str, field: &Field<'_>, workspaces: &[Name]) -> Option<Profile> {
+    field.label(name);
     if [LOCAL, DELEGATE].contains(&name) {
         field.complain(format_args!("`{name}` is the gateway's own"), "choose another name");
     }
+    let fingerprint = Digest::of_parts([name.as_bytes(), field.fingerprint().as_bytes()]);
+    Some(Profile {
+        name: name.to_owned(),
+        fingerprint,
+        claims: claims(field),
+        require: require(field),
+        workspace: workspace(field, workspaces)?,
+    })
+}
+
+/// One whose claims come from the program that the gateway runs in.
+pub(super) fn embedded(name: &str, field: &Field<'_>, workspaces: &[Name]) -> Option<Profile> {
+    profile(name, field.only(&["embedded", "claims", "workspace", "require"]), workspaces)
+}
+
+fn one(name: &str, field: &Field<'_>, workspaces: &[Name]) -> Option<IssuerSettings> {
+    let profile = profile(name, field.only(&KEYS), workspaces);
     let insecure = field.flag("insecure_http");
     let address = |field: Field<'_>| field.address(field.text()?, insecure);
     let keys = match (field.get("jwks_url"), field.get("jwks_file")) {
@@ -84,8 +102,7 @@ fn one(name: &str, field: &Field<'_>, workspaces: &[Name]) -> Option<IssuerSetti
             client_secret: secret?,
         })
     });
-    let (claims, require, workspace) =
-        (claims(field), require(field), workspace(field, workspaces));
+
     let keys_max_age = field
         .duration("jwks_max_age", Duration::from_secs(1))
         .unwrap_or(Duration::from_secs(24 * 3600));
@@ -97,23 +114,20 @@ fn one(name: &str, field: &Field<'_>, workspaces: &[Name]) -> Option<IssuerSetti
 
     let url = field.need("url", "give the issuer exactly as its tokens' `iss` has it")?;
     let (text, address) = (url.string()?, address(url)?);
-    if is_public(&text) && require.is_empty() {
+    if is_public(&text) && profile.as_ref().is_some_and(|profile| profile.require.is_empty()) {
         field.complain(
             "this issuer serves the whole world, so anybody could authenticate",
             r#"add require, like require = { repository_owner_id = ["123"] }"#,
         );
     }
     Some(IssuerSettings {
-        name: name.to_owned(),
+        profile: profile?,
         url: text,
         address,
         keys: keys?,
         keys_refresh: keys_refresh.min(keys_max_age / 2),
         keys_max_age,
         audiences,
-        claims,
-        workspace: workspace?,
-        require,
         introspection,
     })
 }

@@ -26,19 +26,32 @@ pub struct Tls {
 }
 
 impl Listener {
+    /// For one user's console.
+    pub fn on_loopback(port: u16) -> Self {
+        Self {
+            address: (Ipv4Addr::LOCALHOST, port).into(),
+            public_url: None,
+            tls: None,
+            allowed_hosts: Vec::new(),
+            allowed_origins: Vec::new(),
+        }
+    }
+
     /// With no slash at its end. If the port is 0, set `address` to the bound one first.
     pub fn public_url(&self) -> String {
         self.public_url.clone().unwrap_or_else(|| default_url(self.address, self.tls.is_some()))
     }
 }
 
+pub(super) fn address(field: &Field<'_>) -> Option<SocketAddr> {
+    let address = field.text()?.replace("localhost:", "127.0.0.1:").parse().ok();
+    address.or_else(|| {
+        field.reject("it is not an address and a port", r#"write it like "127.0.0.1:8400""#)
+    })
+}
+
 fn place(root: &Field<'_>) -> (SocketAddr, Option<String>) {
-    let address = root.get("listen").and_then(|field| {
-        let address = field.text()?.replace("localhost:", "127.0.0.1:").parse().ok();
-        address.or_else(|| {
-            field.reject("it is not an address and a port", r#"write it like "127.0.0.1:8400""#)
-        })
-    });
+    let address = root.get("listen").and_then(|field| address(&field));
     (address.unwrap_or(DEFAULT), root.get("public_url").and_then(|field| public_url(&field)))
 }
 

@@ -7,7 +7,7 @@ mod issuers;
 mod listener;
 mod people;
 mod rules;
-mod source;
+mod running;
 mod tests;
 mod upstreams;
 
@@ -17,20 +17,30 @@ use std::time::Duration;
 
 use etcetera::BaseStrategy;
 use perpro_core::{Access, LOCAL, Limits, Name, Printable, Qualified, SEPARATOR, Secret};
-use perpro_identity::{DeploymentToken, IssuerSettings};
+use perpro_identity::{DeploymentToken, IssuerSettings, Profile};
 use perpro_policy::{Patterns, Policy, Target, TargetKind};
 pub use perpro_settings::Problem;
 use perpro_settings::{Field, Notes, suggest};
+use perpro_store::{PostgresUrl, Store};
 
+pub use crate::{ConfigError, Source};
+pub(crate) use dispatch::DEPLOYMENT_VARIABLES;
 pub use listener::{Listener, Tls};
-pub use source::Source;
+pub use running::Running;
 pub use tests::Test;
 pub use upstreams::UpstreamConfig;
 
+use crate::StartError;
+use crate::gates::Allowance;
 use crate::people::Login;
 use crate::tokens::Minter;
 
-const TOP_KEYS: [&str; 20] = [
+pub(crate) const TOP_KEYS: [&str; 25] = [
+    "store",
+    "admin_listen",
+    "drain",
+    "ca_file",
+    "otlp",
     "listen",
     "public_url",
     "tls",
@@ -53,20 +63,12 @@ const TOP_KEYS: [&str; 20] = [
     "internal_client_hosts",
 ];
 
-#[derive(Debug, thiserror::Error)]
-#[error("the configuration cannot be used\n{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
-pub struct ConfigError(pub Vec<Problem>);
-
-impl From<Problem> for ConfigError {
-    fn from(problem: Problem) -> Self {
-        Self(vec![problem])
-    }
-}
-
 /// What can be known without any secret. Commands that only touch stored state read no more.
 pub struct Outline {
     pub state_dir: PathBuf,
-    pub rotate_bytes: u64,
+    /// A secret, so only those who open it hear what is wrong with it.
+    store: Result<Option<PostgresUrl>, Vec<Problem>>,
+    pub evidence: perpro_evidence::Settings,
     pub workspaces: Vec<Name>,
     /// With `local`.
     pub issuers: Vec<String>,
@@ -94,6 +96,9 @@ pub struct Config {
     pub threads: Option<usize>,
     pub limits: Limits,
     pub issuers: Vec<IssuerSettings>,
+    pub embedded: Vec<Profile>,
+    pub running: Running,
+    pub(crate) per_caller: Allowance,
     pub upstreams: Vec<UpstreamConfig>,
     pub views: Vec<(String, Patterns)>,
     pub approvals: crate::approvals::Settings,
@@ -165,9 +170,21 @@ impl Outline {
         let state_dir =
             root.get("state_dir").map_or_else(|| default_state_dir(root), |field| field.path());
         let evidence = root.get("evidence");
-        let rotate_bytes = evidence.as_ref().and_then(|evidence| {
-            evidence.only(&["rotate_bytes", "auditors"]).number("rotate_bytes", 1024..=1 << 30)
-        });
+        let table = evidence
+            .as_ref()
+            .map(|table| table.only(&["rotate_bytes", "auditors", "keep", "stdout"]));
+        let settings = perpro_evidence::Settings {
+            rotate_bytes: table
+                .and_then(|table| table.number("rotate_bytes", 1024..=1 << 30))
+                .unwrap_or(64 << 20) as u64,
+            keep: table.and_then(|table| {
+                table.duration_within(
+                    "keep",
+                    Duration::from_secs(1)..=Duration::from_hours(24 * 36_600),
+                )
+            }),
+            stdout: false,
+        };
         let workspaces = root.get("workspaces").and_then(|field| field.list(name));
         let workspaces = workspaces.unwrap_or_else(|| vec![Name::default_workspace()]);
         let logins = issuers
@@ -188,10 +205,13 @@ impl Outline {
         let auditors = evidence.and_then(|evidence| {
             evidence.get("auditors")?.list(|group| rules::group(group, &known))
         });
-        let rotate_bytes = rotate_bytes.unwrap_or(64 << 20) as u64;
+        let notes = Notes::default();
+        let store = running::store(&Field::root(root.value, &notes));
+        let problems = notes.problems.into_inner();
         Self {
             state_dir: state_dir.unwrap_or_default(),
-            rotate_bytes,
+            store: if problems.is_empty() { Ok(store) } else { Err(problems) },
+            evidence: settings,
             workspaces,
             issuers,
             issuers_give_contexts,
@@ -201,6 +221,14 @@ impl Outline {
             auditors: auditors.unwrap_or_default(),
             approvals_kept: approvals::kept(root),
         }
+    }
+
+    pub async fn open_store(&self) -> Result<Store, StartError> {
+        Ok(Store::open(&self.state_dir, self.store.clone().map_err(ConfigError)?.as_ref()).await?)
+    }
+
+    pub fn has_store(&self) -> bool {
+        !matches!(self.store, Ok(None)) || Store::exists(&self.state_dir)
     }
 
     /// A name as an operator types it. One without an issuer is the gateway's own.
@@ -294,12 +322,12 @@ impl UpstreamOutline {
 
 impl Config {
     pub fn load(source: &Source) -> Result<Self, ConfigError> {
-        let (config, warnings) = checked(source, Self::read)?;
+        let (config, warnings) = checked(source, |root| Self::read(root, &source.plugins))?;
         let deployments = dispatch::deployments(&source.deployment_tokens, &config.outline)?;
         Ok(Self { warnings, deployments, ..config })
     }
 
-    fn read(root: &Field<'_>) -> Self {
+    fn read(root: &Field<'_>, plugins: &crate::source::Plugins) -> Self {
         let (issuers, upstreams) = (section(root, "issuers"), section(root, "upstreams"));
         let (outline, limits) = (Outline::read(root, &issuers, &upstreams), limits(root));
         let view = |(name, view): (&str, Field<'_>)| {
@@ -322,14 +350,23 @@ impl Config {
         let kept = root
             .get("operations")
             .and_then(|table| table.only(&["keep"]).duration("keep", Duration::from_secs(1)));
-        let described = upstreams.iter().zip(&outline.upstreams);
+        let (described, running) = (upstreams.iter().zip(&outline.upstreams), running::read(root));
+        let surroundings =
+            upstreams::Surroundings { outline: &outline, limits, plugins, http: &running.http };
+        let (embedded, outside): (Vec<_>, Vec<_>) =
+            issuers.iter().cloned().partition(|(_, issuer)| issuer.flag("embedded"));
         Self {
             listener: listener::read(root),
             threads: root.number("threads", 1..=1024),
             limits,
-            issuers: issuers::read(&issuers, &outline.workspaces),
+            issuers: issuers::read(&outside, &outline.workspaces),
+            embedded: embedded
+                .iter()
+                .filter_map(|(name, field)| issuers::embedded(name, field, &outline.workspaces))
+                .collect(),
+            per_caller: Allowance::read(root.get("limits").as_ref(), 128),
             upstreams: described
-                .filter_map(|((_, field), own)| upstreams::read(field, own, &outline, limits))
+                .filter_map(|((_, field), own)| upstreams::read(field, own, &surroundings))
                 .collect(),
             views: section(root, "views").into_iter().filter_map(view).collect(),
             approvals: approvals::read(root, outline.approvals_kept),
@@ -346,6 +383,7 @@ impl Config {
             operations_kept: kept.unwrap_or(Duration::from_secs(24 * 3600)),
             warnings: Vec::new(),
             outline,
+            running,
         }
     }
 }
@@ -363,7 +401,7 @@ fn limits(root: &Field<'_>) -> Limits {
         ("json_depth", json_depth),
         ("tools", tools),
     ];
-    table.only(&settings.each_ref().map(|(key, _)| *key));
+    table.only(&[settings.each_ref().map(|(key, _)| *key).as_slice(), &Allowance::KEYS].concat());
     for (key, limit) in settings {
         *limit = table.number(key, 1..=*limit).unwrap_or(*limit);
     }

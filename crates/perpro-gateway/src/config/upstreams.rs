@@ -1,17 +1,20 @@
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use perpro_core::{Limits, Secret};
+use perpro_core::{Digest, Limits, Secret};
 use perpro_policy::Patterns;
 use perpro_sources::{Bounds, KINDS, Needs, Setup};
 use perpro_upstream::{Account, Command, Endpoint, Home, Settings, Transport};
 
 use super::{Outline, UpstreamOutline, credentials};
+use crate::gates::Allowance;
 use crate::people::Linking;
+use crate::source::Plugins;
 use crate::sources::Sources;
 use perpro_settings::Field;
 
-const ANY_KEYS: [&str; 11] = [
+const ANY_KEYS: [&str; 12] = [
+    "builtin",
     "credential",
     "workspaces",
     "read_only",
@@ -44,13 +47,26 @@ pub struct UpstreamConfig {
     pub skip_schema: Patterns,
     /// Whether listing uses each owner's own session, even when the gateway's would do.
     pub(crate) own_catalogs: bool,
+    pub(crate) allowance: Allowance,
+    /// Of all that it is built from. A reload keeps it, with its processes, if this is the same.
+    pub(crate) fingerprint: Digest,
+}
+
+/// What an upstream depends on besides its own settings.
+pub(super) struct Surroundings<'a> {
+    pub(super) outline: &'a Outline,
+    pub(super) limits: Limits,
+    pub(super) plugins: &'a Plugins,
+    pub(super) http: &'a perpro_http::Client,
 }
 
 impl UpstreamConfig {
     /// For a gateway with one user: the server gets their `HOME`, and only their process is started.
     pub fn belong_to_this_user(&mut self) {
         self.own_catalogs = true;
-        if let Transport::Stdio(command) = &mut self.settings.transport {
+        if let Transport::Stdio(command) = &mut self.settings.transport
+            && matches!(command.home, Home::Private(_))
+        {
             command.home = Home::Inherited;
         }
     }
@@ -64,7 +80,14 @@ fn tool_names(upstream: &Field<'_>, key: &str) -> Patterns {
 pub(super) fn outline(name: &str, field: &Field<'_>) -> UpstreamOutline {
     field
         .only(
-            &[ANY_KEYS.as_slice(), &HTTP_KEYS, &STDIO_KEYS, &KINDS.map(|(kind, _)| kind)].concat(),
+            &[
+                ANY_KEYS.as_slice(),
+                &HTTP_KEYS,
+                &STDIO_KEYS,
+                &Allowance::KEYS,
+                &KINDS.map(|(kind, _)| kind),
+            ]
+            .concat(),
         )
         .label(name);
     let reading = KINDS
@@ -82,13 +105,18 @@ pub(super) fn outline(name: &str, field: &Field<'_>) -> UpstreamOutline {
 pub(super) fn read(
     field: &Field<'_>,
     outline: &UpstreamOutline,
-    all: &Outline,
-    limits: Limits,
+    surroundings: &Surroundings<'_>,
 ) -> Option<UpstreamConfig> {
+    let Surroundings { outline: all, limits, plugins, http } = *surroundings;
+    let around = format!(
+        "{:?}",
+        (&outline.name, &all.logins, limits.result_bytes, limits.tools, field.base())
+    );
+    let fingerprint = Digest::of_parts([field.fingerprint().as_bytes(), around.as_bytes()]);
     let timeout =
         field.duration("timeout", Duration::from_millis(1)).unwrap_or(Duration::from_secs(60));
     let (mut secrets, mut needs) = (Vec::new(), None);
-    let given = ["url", "command"]
+    let given = ["url", "command", "builtin"]
         .into_iter()
         .chain(KINDS.map(|(kind, _)| kind))
         .filter_map(|kind| Some((kind, field.get(kind)?)));
@@ -97,6 +125,26 @@ pub(super) fn read(
         [("command", words)] => {
             let home = Home::Private(all.state_dir.join("homes").join(&outline.name));
             (command(field, words, home, &mut secrets), Some(outline.name.clone()))
+        }
+        [("builtin", name)] => {
+            field.forbid(
+                &[HTTP_KEYS.as_slice(), &STDIO_KEYS].concat(),
+                "it does not apply to in-process tools",
+            );
+            let found = plugins
+                .tools
+                .iter()
+                .find(|(known, _)| name.any_text() == Some(known))
+                .map(|(_, tools)| Transport::Builtin(tools.clone()));
+            (
+                found.or_else(|| {
+                    name.reject(
+                        "this program has no such tools",
+                        "add them with Source::with_tools",
+                    )
+                }),
+                Some(outline.name.clone()),
+            )
         }
         [(kind, table)] => {
             field.forbid(
@@ -108,8 +156,12 @@ pub(super) fn read(
                 .concat(),
                 "it does not apply to a built-in source",
             );
-            let bounds =
-                Bounds { timeout, result_bytes: limits.result_bytes, workspaces: &all.workspaces };
+            let bounds = Bounds {
+                timeout,
+                result_bytes: limits.result_bytes,
+                workspaces: &all.workspaces,
+                http,
+            };
             let source = perpro_sources::read(kind, table, &bounds)?;
             needs = Some((source.needs, source.builtin.server()));
             (Some(Transport::Builtin(source.builtin)), Some(outline.name.clone()))
@@ -137,6 +189,8 @@ pub(super) fn read(
         issuers: &all.issuers,
         logins: &all.logins,
         needs: needs.as_ref(),
+        hops: &plugins.hops,
+        fingerprint,
     };
     let (trust_roots, sources) = (field.flag("trust_roots"), upstream.sources()?);
     let settings = Settings {
@@ -171,6 +225,8 @@ pub(super) fn read(
         effect: field.get("effect").and_then(|names| names.list(Field::string)).unwrap_or_default(),
         skip_schema,
         own_catalogs: false,
+        allowance: Allowance::read(Some(field), 4096),
+        fingerprint,
     })
 }
 
@@ -190,26 +246,14 @@ fn sounds_secret(name: &str) -> bool {
     ["key", "token", "secret", "password", "auth"].iter().any(|end| name.ends_with(end))
 }
 
-/// Also gives the default audience.
-fn endpoint(
-    upstream: &Field<'_>,
-    url: &Field<'_>,
-
-    secrets: &mut Vec<Secret>,
-) -> Option<(Transport, String)> {
-    upstream.forbid(&STDIO_KEYS, "it applies only to an upstream with a command");
-
+pub(super) fn headers(table: &Field<'_>, secrets: &mut Vec<Secret>) -> HeaderMap {
     let mut headers = HeaderMap::new();
-    for (key, field) in upstream.get("headers").map(|table| table.entries()).unwrap_or_default() {
+    for (key, field) in table.get("headers").map(|headers| headers.entries()).unwrap_or_default() {
         let Some((name, (text, secret))) = header_name(&field, key).zip(field.text_or_secret())
         else {
             continue;
         };
         match HeaderValue::from_str(text.expose()) {
-            _ if name == http::header::AUTHORIZATION => field.complain(
-                "this is a shared credential, and the evidence must say so",
-                r#"use credential = { from = "shared", secret = { env = "VARIABLE" } }"#,
-            ),
             Ok(mut value) => {
                 value.set_sensitive(secret);
                 headers.insert(name, value);
@@ -222,6 +266,30 @@ fn endpoint(
         secrets.extend((secret || sounds_secret(key)).then_some(text));
     }
 
+    headers
+}
+
+/// Also gives the default audience.
+fn endpoint(
+    upstream: &Field<'_>,
+    url: &Field<'_>,
+
+    secrets: &mut Vec<Secret>,
+) -> Option<(Transport, String)> {
+    upstream.forbid(&STDIO_KEYS, "it applies only to an upstream with a command");
+
+    let headers = headers(upstream, secrets);
+    if headers.contains_key(http::header::AUTHORIZATION) {
+        let given = upstream
+            .get("headers")?
+            .entries()
+            .into_iter()
+            .find(|(key, _)| key.eq_ignore_ascii_case("authorization"))?;
+        given.1.complain(
+            "this is a shared credential, and the evidence must say so",
+            r#"use credential = { from = "shared", secret = { env = "VARIABLE" } }"#,
+        );
+    }
     let (text, secret) = url.text_or_secret()?;
     let address = url.address(text.expose(), upstream.flag("insecure_http"))?;
     let (location, query) = text.expose().split_once('?').unwrap_or((text.expose(), ""));

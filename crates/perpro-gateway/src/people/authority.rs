@@ -1,6 +1,6 @@
 //! The authorization code flow, with the gateway as the client.
 
-use base64::Engine;
+use base64::Engine as _;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jiff::Timestamp;
 use perpro_broker::oauth::TokenClient;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Trouble;
 use super::tokens::{GRANT_TIMEOUT, Refresher, Tokens};
-use crate::Gateway;
+use crate::Engine;
 use crate::seal::Handle;
 use crate::tokens::{from_now, new_secret};
 use crate::vault::Stowed;
@@ -83,7 +83,7 @@ impl Authority {
     }
 }
 
-impl Gateway {
+impl Engine {
     /// With `openid`, the state is also the nonce.
     pub(super) fn depart<P: Handle>(
         &self,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::Trouble;
-use crate::Gateway;
+use crate::Engine;
 use crate::seal::Handle;
 
 /// Of the redirect URIs together, since a registration travels in its client's id.
@@ -55,9 +55,9 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub fn new(internal_hosts: Vec<String>) -> Self {
+    pub fn new(internal_hosts: Vec<String>, http: &Client) -> Self {
         let documents = Cache::builder().max_capacity(1000).time_to_live(DOCUMENTS_KEPT).build();
-        Self { internal_hosts, public: Client::only_public(), documents }
+        Self { internal_hosts, public: http.only_public(), documents }
     }
 }
 
@@ -137,7 +137,7 @@ impl OAuthClient {
     }
 }
 
-impl Gateway {
+impl Engine {
     /// RFC 7591. Every client is public, whatever it asks to be.
     pub fn register(&self, body: &[u8]) -> Result<serde_json::Value, Trouble> {
         let unreadable = || {

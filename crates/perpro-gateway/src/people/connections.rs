@@ -10,7 +10,7 @@ use super::authority::with_query;
 use super::discovery::Registered;
 use super::tokens::{HasTokens, Refresher, Tokens};
 use super::{Callback, Departure, OAuthSettings, Trouble, Visitor, record};
-use crate::Gateway;
+use crate::Engine;
 use crate::route::Route;
 use crate::seal::Handle;
 use crate::vault::{Found, Person, Stored};
@@ -101,7 +101,7 @@ impl Connection {
     }
 }
 
-impl Gateway {
+impl Engine {
     /// Tells whom a link is for, to somebody who is that person, and tells nobody else anything.
     fn link_mark(&self, identity: &Identity) -> String {
         let person =

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::Trouble;
 use super::authority::Authority;
-use crate::Gateway;
+use crate::Engine;
 use crate::tokens::from_now;
 use crate::vault::{Stored, Stowed};
 
@@ -77,7 +77,7 @@ fn same_issuer(a: &str, b: &str) -> bool {
     a.trim_end_matches('/') == b.trim_end_matches('/')
 }
 
-impl Gateway {
+impl Engine {
     pub(super) fn link_redirect(&self, upstream: &str) -> String {
         format!("{}/console/connect/{upstream}/callback", self.public_url)
     }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::authority::{challenge, with_query};
 use super::clients::without_free_port;
 use super::{OAuthClient, Trouble, Visitor, record};
-use crate::Gateway;
+use crate::Engine;
 use crate::tokens::{self, Origin, from_now, mint, new_secret, record_revocation};
 use crate::vault::{Found, Person, Stored, Stowed};
 
@@ -100,7 +100,7 @@ impl Authorization {
     }
 }
 
-impl Gateway {
+impl Engine {
     /// A mistake is shown to the person, since nobody has vouched for the redirect yet.
     pub async fn authorization(
         &self,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use perpro_evidence::{Archive, Day, Facet, Filter, Order, Story, Summary};
 
 use super::{Trouble, Visitor};
-use crate::Gateway;
+use crate::Engine;
 
 pub const MOST_RESULTS: usize = 100;
 const DAYS: usize = 14;
@@ -20,7 +20,7 @@ pub struct History {
     pub found: Vec<Summary>,
 }
 
-impl Gateway {
+impl Engine {
     pub fn is_auditor(&self, visitor: &Visitor) -> bool {
         self.auditors.iter().any(|group| visitor.identity.groups.contains(group))
     }
@@ -48,6 +48,7 @@ impl Gateway {
         read: impl FnOnce(&Archive) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Trouble> {
         let archive = self.archive.clone();
+        archive.fetch().await.map_err(|error| Trouble::unavailable("store_failed", error))?;
         let read = tokio::task::spawn_blocking(move || read(&archive)).await;
         read.map_err(io::Error::other)
             .flatten()
@@ -95,7 +96,8 @@ impl Gateway {
 
     pub(crate) async fn index_if_quiet(self: Arc<Self>) {
         if self.log.written_since_asked() < QUIET {
-            let _ = self.consult(Archive::index).await;
+            let archive = self.archive.clone();
+            let _ = tokio::task::spawn_blocking(move || archive.index()).await;
         }
     }
 }

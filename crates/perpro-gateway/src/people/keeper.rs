@@ -1,6 +1,6 @@
 //! Hands the broker the tokens that are held for people.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -11,12 +11,11 @@ use perpro_identity::Caller;
 use super::connections::Agreement;
 use super::sign_in::SignIn;
 use super::tokens::{HasTokens, Refresher, unstored};
-use crate::Gateway;
+use crate::Engine;
+use crate::engine::Current;
 use crate::vault::{Found, Person, Stored};
 
-/// Set once the gateway exists.
-#[derive(Clone, Default)]
-pub(crate) struct Keeping(pub(crate) Arc<OnceLock<Weak<Gateway>>>);
+pub(crate) struct Keeping(pub(crate) Current);
 
 impl Keeping {
     /// The gateway and the person, if this caller may use what is held for them.
@@ -24,8 +23,8 @@ impl Keeping {
         &self,
         caller: &Caller,
         refusal: Cause,
-    ) -> Result<(Arc<Gateway>, Person), Failure> {
-        let found = self.0.get().and_then(Weak::upgrade).zip(Person::of(caller.identity()));
+    ) -> Result<(Arc<Engine>, Person), Failure> {
+        let found = self.0.get().zip(Person::of(caller.identity()));
         let (gateway, person) = found
             .ok_or_else(|| Cause::NoCredential.because("there is nobody to hold anything for"))?;
         if let Some(minter) = &caller.identity().minter
@@ -62,7 +61,6 @@ impl Keeper for Keeping {
             let gateway = self
                 .0
                 .get()
-                .and_then(Weak::upgrade)
                 .ok_or_else(|| Cause::Unreachable.because("the gateway is stopping"))?;
             let (id, subject) = (
                 Digest::of_parts([database, role]).to_string(),
@@ -124,7 +122,7 @@ impl Keeper for Keeping {
     }
 }
 
-impl Gateway {
+impl Engine {
     /// A record's access token, refreshed first if that is due. One that is still good outlasts
     /// a refresh that fails.
     async fn current<T: HasTokens>(

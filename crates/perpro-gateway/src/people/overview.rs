@@ -8,7 +8,7 @@ use perpro_store::Token;
 use super::connections::Agreement;
 use super::grants::{Consent, Grant};
 use super::{Trouble, Visitor, record};
-use crate::Gateway;
+use crate::Engine;
 
 pub struct Account {
     pub upstream: String,
@@ -25,7 +25,7 @@ pub struct Overview {
     pub tokens: Vec<Token>,
 }
 
-impl Gateway {
+impl Engine {
     pub async fn overview(
         &self,
         Visitor { identity, person, .. }: &Visitor,

@@ -6,11 +6,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use perpro_core::{Digest, Identity, Secret};
+use perpro_evidence::{Asker, Durability, Kind, Log, Record};
 use serde::{Deserialize, Serialize};
 
 use super::sign_in::SignIn;
 use super::{Trouble, record};
-use crate::Gateway;
+use crate::Engine;
 use crate::tokens::{TokenError, from_now, new_secret};
 use crate::vault::{Person, Stored, Vault};
 
@@ -57,12 +58,36 @@ async fn put<T: Stored>(
     Ok(secret)
 }
 
-/// A code that opens one session.
-pub(crate) async fn make_link(vault: &Vault, identity: &Identity) -> Result<Secret, TokenError> {
-    put(vault, identity, &Link(identity.clone()), LINK_LIFETIME).await
+/// A link that opens one session.
+pub(crate) async fn make_link(
+    vault: &Vault,
+    log: &Log,
+    identity: &Identity,
+    operator: &str,
+    public_url: &str,
+) -> Result<Secret, TokenError> {
+    let record = Record {
+        kind: Kind::Account,
+        asker: Asker::of(identity),
+        cause: Some("link_made"),
+        operator: Some(operator),
+        ..Record::default()
+    };
+    log.append(&record, Durability::Disk).await?;
+    let code = put(vault, identity, &Link(identity.clone()), LINK_LIFETIME).await?;
+    Ok(Secret::new(format!("{public_url}/console/enter?code={}", code.expose())))
 }
 
-impl Gateway {
+impl Engine {
+    /// For the one user of a gateway on stdio: a link that signs them in, and leads on to `page`.
+    pub async fn link_to(&self, user: &Identity, page: &str) -> Result<Secret, TokenError> {
+        let link = make_link(&self.vault, &self.log, user, "stdio", &self.public_url).await?;
+        Ok(Secret::new(super::authority::with_query(
+            link.expose(),
+            [("next", page.strip_prefix(&self.public_url))],
+        )))
+    }
+
     pub async fn visitor(&self, cookie: Option<&str>) -> Result<Option<Visitor>, Trouble> {
         let Some(cookie) = cookie else { return Ok(None) };
         let session = self.vault.get::<Session>(&id_of(cookie)).await?;

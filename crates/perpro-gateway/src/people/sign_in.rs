@@ -14,7 +14,7 @@ use super::grants::{GRANT_IDLE, Grant};
 use super::sessions::Session;
 use super::tokens::{HasTokens, Tokens};
 use super::{Callback, Departure, Trouble};
-use crate::Gateway;
+use crate::Engine;
 use crate::seal::Handle;
 use crate::tokens::from_now;
 use crate::vault::{Found, Person, Stored};
@@ -80,7 +80,7 @@ pub enum Arrival {
     Again(Departure),
 }
 
-impl Gateway {
+impl Engine {
     /// The issuers at which people can sign in.
     pub fn logins(&self) -> impl Iterator<Item = &str> {
         self.logins.iter().map(|login| &*login.issuer)

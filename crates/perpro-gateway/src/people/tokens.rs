@@ -11,7 +11,7 @@ use perpro_store::StoreError;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::Gateway;
+use crate::Engine;
 use crate::vault::{Found, Person, Stored, Stowed};
 
 pub(super) const GRANT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -90,7 +90,7 @@ pub(super) fn unstored(error: StoreError) -> Failure {
     Cause::Unreachable.because(error)
 }
 
-impl Gateway {
+impl Engine {
     /// Refreshes a record's tokens once, however many calls and processes ask. `None` if the
     /// provider has withdrawn the grant, and the record is gone.
     pub(super) async fn refresh_tokens<T: HasTokens>(

@@ -7,7 +7,7 @@ use perpro_evidence::{Asker, Unrecorded};
 use perpro_identity::{Cause, Rejection};
 use perpro_store::StoreError;
 
-use crate::Gateway;
+use crate::Engine;
 use crate::tokens::TokenError;
 
 /// Why a person or their client cannot go on.
@@ -66,7 +66,7 @@ impl Trouble {
     }
 }
 
-impl Gateway {
+impl Engine {
     pub async fn record_trouble(&self, trouble: &Trouble, source: &str) {
         let asker = trouble.who.as_deref().map(Asker::of);
         self.turn_away(asker.unwrap_or_default(), source, trouble.cause, Some(trouble.detail()))

@@ -44,8 +44,8 @@ impl Cleared<'_, '_> {
     }
 }
 
-fn unstored(error: StoreError) -> Unrecorded {
-    tracing::error!("cannot hold a call for approval, so it is refused: {error}");
+pub(super) fn unstored(error: StoreError) -> Unrecorded {
+    tracing::error!("a call is refused, since {error}");
     Unrecorded
 }
 

@@ -115,9 +115,9 @@ fn check(
             return Err(invalid(sentence.into(), "unusable_schema"));
         }
     }
-    if asked.era() == Era::New {
+    if let Some(headers) = asked.visit.headers().filter(|_| asked.era() == Era::New) {
         let mismatch = |error| Refusal::protocol(error).with_status(StatusCode::BAD_REQUEST);
-        entry.params.check(&asked.visit.headers, arguments).map_err(mismatch)?;
+        entry.params.check(headers, arguments).map_err(mismatch)?;
     }
     Ok(())
 }

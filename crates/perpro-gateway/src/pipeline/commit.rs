@@ -21,7 +21,7 @@ use super::approve::Cleared;
 use super::fields::{chosen, effect};
 use super::spend::granted;
 use super::trace::Trace;
-use crate::Gateway;
+use crate::Engine;
 use crate::asked::Asked;
 use crate::pipeline::Resolved;
 use crate::refusal::{Refusal, Stop, Told, about};
@@ -61,10 +61,11 @@ impl<'p, 'a> Cleared<'p, 'a> {
                 .with_arguments(self.arguments())
         };
         let (source, posture) = route.sources.choose(Some(&visit.caller)).map_err(refuse)?;
+        self.asked().step("broker");
         let credential =
             gateway.broker.obtain(source, Some(&visit.caller), deadline).await.map_err(refuse)?;
         // A body can be sent slowly, and a catalog or a hop waited for.
-        gateway.verifier.admit(&visit.caller).map_err(|why| Refusal::lapsed(&why).about(target))?;
+        gateway.readmit(&visit.caller).await.map_err(|why| Refusal::lapsed(&why).about(target))?;
         Ok(Brokered { permit: self, source, posture, credential })
     }
 }
@@ -78,6 +79,7 @@ impl<'a> Brokered<'_, 'a> {
     ) -> Result<Committed<'a>, Stop> {
         let (asked, resolved) = (self.permit.asked(), self.permit.resolved());
         let Resolved { route, target, .. } = resolved;
+        asked.step("commit");
         let (gateway, round) = (&asked.gateway, Some(round).filter(|round| *round > 1));
         // Made before the waits, in which the client may leave.
         let mut receipt = Receipt {
@@ -165,7 +167,7 @@ enum State {
 
 /// Owes the evidence an outcome. Dropped unsettled, it records what is known of a cancellation.
 pub(crate) struct Receipt {
-    gateway: Arc<Gateway>,
+    gateway: Arc<Engine>,
     caller: Caller,
     target: Arc<Target>,
     route: Arc<Route>,
@@ -178,6 +180,10 @@ pub(crate) struct Receipt {
 }
 
 impl Receipt {
+    pub(super) fn call(&self) -> Id {
+        self.call
+    }
+
     pub(crate) fn mark_sent(&mut self) {
         if self.state == State::Unsent {
             self.state = State::Sent;
@@ -248,10 +254,15 @@ impl Receipt {
                 Ok(Ok(Response { reply: Ok(result), .. })) => {
                     receipt.answered(&result, Some(&result))
                 }
-                Ok(Err(fault)) if fault.reach != Reach::Unknown => receipt.cancel(State::Unsent),
+                Ok(Err(fault)) if fault.reach != Reach::Unknown => receipt.unsend(),
                 _ => {}
             }
         });
+    }
+
+    /// For a call that was stopped before it had any effect.
+    pub(super) fn unsend(&mut self) {
+        self.cancel(State::Unsent);
     }
 
     fn cancel(&mut self, state: State) {
@@ -296,6 +307,7 @@ impl Receipt {
     }
 
     fn note(&self, outcome: Outcome, write: Write, why: Record<'_>) {
+        let took = self.started.elapsed();
         let record = Record {
             kind: Kind::Outcome,
             asker: Asker::new(self.caller.identity(), self.caller.credential()),
@@ -304,10 +316,11 @@ impl Receipt {
             operation: self.operation,
             outcome: Some(outcome),
             write: self.writes.then_some(write),
-            micros: u64::try_from(self.started.elapsed().as_micros()).ok(),
+            micros: u64::try_from(took.as_micros()).ok(),
             ..why
         };
         if self.state != State::Undecided {
+            self.route.meter.count(outcome, took);
             self.gateway.log.note(&about(&self.target, record));
         }
         if let Some(operation) = self.operation {

@@ -26,6 +26,9 @@ const GATHER: Duration = Duration::from_millis(50);
 /// How long a built-in upstream that has been asked to stop may take to say what became of the call.
 const WIND_DOWN: Duration = Duration::from_secs(5);
 
+/// How much longer than its timeout the evidence waits for that.
+const LAST_WORD: Duration = Duration::from_secs(60);
+
 /// Dropping it cancels the call.
 pub(crate) struct Flight {
     exchange: Exchange<Kept>,
@@ -78,8 +81,9 @@ impl Flight {
             };
             let passed = asked
                 .visit
-                .headers
-                .iter()
+                .headers()
+                .into_iter()
+                .flatten()
                 .filter(|(name, _)| asked.era() == Era::New && !held && unknown(name));
             outgoing
                 .param_headers
@@ -128,23 +132,31 @@ impl Flight {
                 .receipt
                 .fail(&Fault::not_run("timeout", "its time ran out before it was sent")));
         }
-        let (mut gathered, mut interrupted) = ((!self.asks.is_empty()).then(Instant::now), false);
+        let (mut gathered, mut interrupted, mut withdrawn) =
+            ((!self.asks.is_empty()).then(Instant::now), false, false);
+        asked.outlet.mark_dispatched();
         loop {
             let event = tokio::select! {
-                biased;
-                event = timeout_at(gathered.unwrap_or(deadline), self.exchange.next()) => event,
-                (reply, server) = next_reply(&mut questions) => {
-                    // The call's credential may have run out while the person was thinking.
-                    if let Ok(credential) = route.credential(caller, route.deadline()).await {
-                        self.exchange.renew(credential);
-                    }
-                    let _ = reply.map(|reply| server.send(reply));
-                    if questions.is_empty() {
-                        deadline = Instant::now() + self.timeout;
-                    }
-                    continue;
-                }
-            };
+                            biased;
+                            () = asked.visit.withdrawn(), if !withdrawn => {
+            if self.exchange.is_sent() { self.receipt.mark_sent(); }
+            if !self.receipt.awaits_write() { return Err(Stop::Cancelled); }
+            // Only its answer can say what became of a write.
+            (withdrawn, interrupted, deadline) = (true, true, deadline.min(Instant::now() + WIND_DOWN));
+            self.exchange.interrupt(); continue; }
+            event = timeout_at(gathered.unwrap_or(deadline), self.exchange.next()) => event,
+                            (reply, server) = next_reply(&mut questions) => {
+                                // The call's credential may have run out while the person was thinking.
+                                if let Ok(credential) = route.credential(caller, route.deadline()).await {
+                                    self.exchange.renew(credential);
+                                }
+                                let _ = reply.map(|reply| server.send(reply));
+                                if questions.is_empty() {
+                                    deadline = Instant::now() + self.timeout;
+                                }
+                                continue;
+                            }
+                        };
             if event.is_err() && gathered.is_some() {
                 return Ok(Landing::Asking);
             }
@@ -155,12 +167,21 @@ impl Flight {
                 deadline = Instant::now() + WIND_DOWN;
                 continue;
             }
-            let event = event.map(|event| match event {
-                Err(fault) if interrupted && fault.cause == "cancelled" => {
-                    Ok(Event::Response(timed_out(self.timeout)))
+            if event.is_err() && self.exchange.interrupt() {
+                self.receipt.mark_sent();
+                // Dropping the flight leaves the evidence waiting for the true outcome.
+                return Err(Stop::Settled(
+                    self.receipt.call(),
+                    Told::fault(&Fault::unknown("timeout", "")),
+                ));
+            }
+            if interrupted && matches!(&event, Ok(Err(fault)) if fault.cause == "cancelled") {
+                if !withdrawn {
+                    return Ok(Landing::Response(timed_out(self.timeout)));
                 }
-                event => event,
-            });
+                self.receipt.unsend();
+                return Err(Stop::Cancelled);
+            }
             let event = event.unwrap_or_else(|_| {
                 let detail = format!("no answer within {:?}", self.timeout);
                 Err(if self.exchange.is_sent() {
@@ -241,7 +262,7 @@ impl Drop for Flight {
         if self.receipt.awaits_write()
             && let Some(answer) = self.exchange.abandon()
         {
-            self.receipt.settle_later(answer, self.timeout);
+            self.receipt.settle_later(answer, self.timeout + LAST_WORD);
         }
     }
 }

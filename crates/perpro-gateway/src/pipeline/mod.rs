@@ -5,6 +5,8 @@ mod authorize;
 mod commit;
 mod fields;
 mod flight;
+#[cfg(misuse)]
+mod misuse;
 mod resolve;
 mod results;
 mod rounds;
@@ -12,6 +14,7 @@ mod spend;
 mod tasks;
 mod trace;
 
+use perpro_policy::TargetKind;
 use perpro_wire::{Era, Method};
 use tokio::time::{Instant, timeout_at};
 
@@ -29,9 +32,25 @@ pub(crate) use rounds::{Rounds, input_request};
 pub(crate) use tasks::{resolve_task, show_task};
 
 pub(crate) async fn run(asked: &Asked, method: Method) -> Result<Final, Stop> {
-    match asked.opened_link() == Some(true) && asked.params.given("requestState").is_none() {
-        true => Box::pin(wait_for_person(asked, method)).await,
-        false => attempt(asked, method).await,
+    let result =
+        match asked.opened_link() == Some(true) && asked.params.given("requestState").is_none() {
+            true => Box::pin(wait_for_person(asked, method)).await,
+            false => attempt(asked, method).await,
+        };
+    asked.traced(|timeline| note_hops(asked, method, timeline));
+    result
+}
+
+fn note_hops(asked: &Asked, method: Method, timeline: &mut crate::spans::Timeline) {
+    let (caller, shown) = (
+        &asked.visit.caller,
+        asked.params.text(method.named_by().unwrap_or_default()).unwrap_or_default(),
+    );
+    let kind = if method == Method::ReadResource { TargetKind::Resource } else { TargetKind::Tool };
+    if let Some((route, _)) = asked.visit.endpoint.split(&asked.gateway, kind, &shown)
+        && let Some(source) = route.sources.of(caller.identity())
+    {
+        timeline.hops = asked.gateway.broker.hop_times(source, caller);
     }
 }
 
@@ -49,16 +68,30 @@ async fn wait_for_person(asked: &Asked, method: Method) -> Result<Final, Stop> {
 
 async fn attempt(asked: &Asked, method: Method) -> Result<Final, Stop> {
     let began = Instant::now();
+    asked.step("resolve");
     let resolved = resolve::resolve(asked, method).await?;
     let route = &resolved.route;
+    // A URI can hold anything.
+    asked.traced(|timeline| {
+        timeline.target = Some(
+            resolved
+                .entry
+                .as_ref()
+                .map_or(route.name(), |entry| entry.target.full_name())
+                .to_owned(),
+        )
+    });
     // Reading a catalog may have walked a chain, and one deadline covers the hops and the call.
     let mut deadline = match route.has_hops() {
         true => began + route.upstream.settings().timeout,
         false => route.deadline(),
     };
+    asked.step("authorize");
     let mut permit = authorize(asked, &resolved)?;
-    let mut round = Round::begin(asked, &permit, method)?;
+    let _place = route.gate.enter(deadline).await.map_err(|refusal| permit.refuse(refusal))?;
+    let mut round = Round::begin(asked, &permit, method).await?;
     loop {
+        asked.step("approve");
         let committed = permit
             .approve(round.stage())
             .await?
@@ -66,6 +99,7 @@ async fn attempt(asked: &Asked, method: Method) -> Result<Final, Stop> {
             .await?
             .commit(round.call, round.number, round.operation)
             .await?;
+        asked.step("dispatch");
         let mut flight = match round.parked.take() {
             Some(parked) => parked.resume(committed, &round.params),
             None => Flight::dispatch(committed, method, &round.params),

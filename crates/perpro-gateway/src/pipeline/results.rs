@@ -10,9 +10,9 @@ use super::Resolved;
 
 use super::flight::Flight;
 use super::rounds::input_request;
-use crate::Final;
 use crate::asked::{Asked, upstream_meta};
 use crate::refusal::{Stop, Told};
+use crate::{Final, Via};
 
 pub(super) enum Settled {
     Answer(Final),
@@ -27,6 +27,7 @@ pub(super) fn settle(
     flight: &mut Flight,
     response: Response,
 ) -> Result<Settled, Stop> {
+    asked.step("settle");
     let Response { reply, status, era } = response;
     let mut result = match reply {
         Ok(result) => result,
@@ -42,6 +43,11 @@ pub(super) fn settle(
         }
     };
     let receipt = &mut flight.receipt;
+    if let Via::Invoke { result_bytes, .. } = asked.visit.via
+        && result.size() > result_bytes
+    {
+        return Err(receipt.fail(&Fault::too_large(result_bytes)));
+    }
     let kind = result.text("resultType").filter(|_| era == Era::New).map(String::from);
     match kind.as_deref() {
         Some("input_required") if method.takes_input() => {

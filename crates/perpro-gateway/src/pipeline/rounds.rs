@@ -6,6 +6,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use futures_util::future::try_join_all;
 use http::StatusCode;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use perpro_core::{Digest, Id, Owner};
 use perpro_identity::Caller;
@@ -20,6 +21,7 @@ use crate::Final;
 use crate::asked::Asked;
 use crate::refusal::{Refusal, Stop, Told};
 use crate::seal::Handle;
+use crate::tokens::from_now;
 
 /// How long a client may take to answer.
 pub(super) const INPUT_WAIT: Duration = Duration::from_secs(600);
@@ -28,9 +30,19 @@ const MOST_ROUNDS: u32 = 32;
 const WAITING_PER_OWNER: usize = 256;
 const POLL_PAUSE: Duration = Duration::from_millis(250);
 
-/// The gateway's `requestState`: which waiting call it is, and the upstream's own state.
+/// The gateway's `requestState`. Unless the call is parked, any replica can go on from it.
 #[derive(Serialize, Deserialize)]
-struct State(String, Option<String>);
+struct State {
+    key: String,
+    call: Uuid,
+    operation: Option<Uuid>,
+    number: u32,
+    held_by: [u8; 32],
+    until: Timestamp,
+    parked: bool,
+    /// The upstream's own.
+    theirs: Option<String>,
+}
 
 impl Handle for State {
     const KIND: &'static str = "request state";
@@ -39,15 +51,13 @@ impl Handle for State {
 struct Waiting {
     key: String,
     caller: Caller,
-    call: Id,
-    operation: Option<Uuid>,
-    number: u32,
-    held_by: Digest,
+    /// Its upstream, which a reload may have replaced.
+    route: usize,
     until: Instant,
-    parked: Option<Box<Flight>>,
+    parked: Box<Flight>,
 }
 
-/// The calls that wait for a new client to come back. Taking one out makes its state single-use.
+/// The calls that an old server keeps open while a new client fetches their input.
 #[derive(Default)]
 pub(crate) struct Rounds(Mutex<HashMap<Owner, Vec<Waiting>>>);
 
@@ -106,11 +116,11 @@ pub(crate) fn input_request(method: &str, mut params: Object) -> Bytes {
 }
 
 impl Round {
-    pub(super) fn begin(
+    pub(super) async fn begin(
         asked: &Asked,
         permit: &Permit<'_>,
         method: Method,
-    ) -> Result<Self, Box<Refusal>> {
+    ) -> Result<Self, Stop> {
         let mut round = Self {
             call: Id::generate(),
             operation: if method.takes_input() { asked.operation()? } else { None },
@@ -126,34 +136,58 @@ impl Round {
         if let Some(responses) = asked.params.get("inputResponses").filter(|_| passes) {
             round.params.set("inputResponses", responses.clone());
         }
-        if !resumes {
-            return Ok(round);
-        }
+        if resumes { Box::pin(round.resume(asked, permit)).await } else { Ok(round) }
+    }
+
+    async fn resume(mut self, asked: &Asked, permit: &Permit<'_>) -> Result<Self, Stop> {
         let (gateway, owner) = (&asked.gateway, asked.visit.caller.owner());
-        let open = || {
-            let State(key, theirs) = gateway.seal.open(
-                &asked.params.text("requestState")?,
-                owner,
-                permit.binding().as_bytes(),
-            )?;
-            Some((gateway.rounds.take(owner, &key)?, theirs))
+        let invalid = |why| {
+            Refusal::new(Told::error(RpcError::invalid_params(why)), "invalid_state")
+                .about(&permit.resolved().target)
         };
-        let (waiting, theirs) = open().ok_or_else(|| {
-            let error = RpcError::invalid_params(
+        let spent = || {
+            invalid(
                 "The requestState is not valid for this request, was used already, or has expired",
+            )
+        };
+        let state: Option<State> = asked
+            .params
+            .text("requestState")
+            .and_then(|state| gateway.seal.open(&state, owner, permit.binding().as_bytes()));
+        let state = state.filter(|state| state.until > Timestamp::now()).ok_or_else(spent)?;
+        if state.parked {
+            let waiting = gateway
+                .rounds
+                .take(owner, &state.key)
+                .filter(|waiting| waiting.route == permit.resolved().route.id);
+            let elsewhere = || {
+                invalid(
+                    "The call does not wait here, and is not sent again: it has ended, or waits on another replica",
+                )
+            };
+            self.parked = Some(
+                waiting
+                    .ok_or_else(|| if gateway.store.is_shared() { elsewhere() } else { spent() })?
+                    .parked,
             );
-            Refusal::new(Told::error(error), "invalid_state").about(&permit.resolved().target)
-        })?;
-        if let Some(theirs) = theirs {
-            round.params.set("requestState", theirs);
+        // It is remembered for longer, since replicas' clocks differ.
+        } else if !gateway
+            .store
+            .use_once(Digest::of(state.key.as_bytes()), from_now(2 * INPUT_WAIT))
+            .await
+            .map_err(super::approve::unstored)?
+        {
+            return Err(spent().into());
+        }
+        if let Some(theirs) = state.theirs {
+            self.params.set("requestState", theirs);
         }
         Ok(Self {
-            call: waiting.call,
-            operation: waiting.operation,
-            number: waiting.number + 1,
-            held_by: waiting.held_by,
-            parked: waiting.parked,
-            ..round
+            call: state.call.into(),
+            operation: state.operation,
+            number: state.number + 1,
+            held_by: state.held_by.into(),
+            ..self
         })
     }
 
@@ -185,28 +219,29 @@ impl Round {
             (&asked.gateway, asked.visit.caller.owner(), Id::generate().to_string());
         let theirs =
             wanted.given("requestState").map(|state| String::from_utf8_lossy(state).into_owned());
-        let state =
-            gateway.seal.close(&State(key.clone(), theirs), owner, permit.binding().as_bytes());
+        let state = State {
+            key: key.clone(),
+            call: self.call.into(),
+            operation: self.operation,
+            number: self.number,
+            held_by: *self.held_by.as_bytes(),
+            until: from_now(INPUT_WAIT),
+            parked: self.parked.is_some(),
+            theirs,
+        };
+        let state = gateway.seal.close(&state, owner, permit.binding().as_bytes());
         wanted.set(
             "requestState",
             quote(&state.ok_or_else(|| self.give_up("The request state could not be sealed"))?),
         );
         wanted.set("resultType", r#""input_required""#);
-        let (Self { call, operation, number, held_by, parked, .. }, caller) =
-            (self, asked.visit.caller.clone());
-        gateway.rounds.add(
-            owner,
-            Waiting {
-                key,
-                caller,
-                call,
-                operation,
-                number,
-                held_by,
-                until: Instant::now() + INPUT_WAIT,
-                parked,
-            },
-        );
+        if let Some(parked) = self.parked {
+            let (caller, route) = (asked.visit.caller.clone(), permit.resolved().route.id);
+            gateway.rounds.add(
+                owner,
+                Waiting { key, caller, route, until: Instant::now() + INPUT_WAIT, parked },
+            );
+        }
         let result = super::results::stamp(asked, permit.resolved(), wanted);
         Ok(Final::new(StatusCode::OK, Some(asked.id.clone()), Ok(result)))
     }

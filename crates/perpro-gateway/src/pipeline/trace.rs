@@ -7,7 +7,6 @@ use http::{HeaderName, HeaderValue};
 use perpro_core::Id;
 use perpro_upstream::Outgoing;
 use perpro_wire::{meta, quote};
-use uuid::Uuid;
 
 use crate::asked::Asked;
 
@@ -31,11 +30,21 @@ fn trace_id(parent: &str) -> Option<&str> {
     (version == "00" && id(trace, 32) && id(span, 16) && hex(flags, 2)).then_some(trace)
 }
 
+impl Asked {
+    pub(crate) fn trace_parent(&self) -> Option<String> {
+        let header = || Some(self.visit.headers()?.get(PARENT)?.to_str().ok()?.into());
+        self.meta
+            .text(meta::TRACE_PARENT)
+            .or_else(header)
+            .filter(|parent| trace_id(parent).is_some())
+            .map(String::from)
+    }
+}
+
 impl Trace {
     pub(super) fn of(asked: &Asked, call: Id) -> Self {
-        let header = || Some(asked.visit.headers.get(PARENT)?.to_str().ok()?.into());
-        let parent = asked.meta.text(meta::TRACE_PARENT).or_else(header);
-        Self { call, parent: parent.filter(|parent| trace_id(parent).is_some()).map(String::from) }
+        asked.traced(|timeline| timeline.call = Some(call));
+        Self { call, parent: asked.trace_parent() }
     }
 
     /// The id of the client's trace.
@@ -45,12 +54,16 @@ impl Trace {
 
     /// Without a trace of the client's, the call starts one under its own id.
     pub(super) fn mark(&self, asked: &Asked, outgoing: &mut Outgoing) {
-        let (mut text, call) = (Vec::with_capacity(96), Uuid::from(self.call));
+        let (mut text, call, (own, span)) =
+            (Vec::with_capacity(96), self.call, crate::spans::ids(self.call));
         let _ = write!(text, "\"{call}\"");
         let middle = text.len();
         let _ = match &self.parent {
+            Some(_) if asked.tracing.is_some() => {
+                write!(text, "\"00-{}-{span:016x}-01\"", self.joined().unwrap_or_default())
+            }
             Some(parent) => write!(text, "\"{parent}\""),
-            None => write!(text, "\"00-{}-{:016x}-01\"", call.simple(), call.as_u64_pair().1),
+            None => write!(text, "\"00-{own}-{span:016x}-01\""),
         };
         let mut id = Bytes::from(text);
         let parent = id.split_off(middle);
@@ -61,7 +74,7 @@ impl Trace {
             outgoing.meta.remove(meta::TRACE_STATE);
         } else if asked.meta.get(meta::TRACE_PARENT).is_none()
             && let Some(state) =
-                asked.visit.headers.get(STATE).and_then(|state| state.to_str().ok())
+                asked.visit.headers().and_then(|headers| headers.get(STATE)?.to_str().ok())
         {
             outgoing.meta.set(meta::TRACE_STATE, quote(state));
         }

@@ -8,7 +8,7 @@ use perpro_core::{DELEGATE, Digest, Identity, Name, Qualified, Terms};
 use perpro_identity::Caller;
 
 use super::{Grant, NewToken, Origin, TokenError, mint};
-use crate::Gateway;
+use crate::Engine;
 
 const USUAL_LIFETIME: Duration = Duration::from_secs(8 * 3600);
 /// Longer than the leeway in which a used token could still be presented.
@@ -33,7 +33,7 @@ pub(crate) fn from_now(lifetime: Duration) -> Timestamp {
     Timestamp::now().checked_add(lifetime).unwrap_or(Timestamp::MAX)
 }
 
-impl Gateway {
+impl Engine {
     pub async fn trade(&self, caller: &Caller, trade: Trade) -> Result<NewToken, TokenError> {
         let (own, Trade { actor, scopes, context, terms, lifetime }) = (caller.identity(), trade);
         let forbidden = |why: &str| Err(TokenError::Forbidden(why.into()));

@@ -9,7 +9,7 @@ use perpro_store::{PAGE, Selection, Token};
 
 use super::delegation::from_now;
 use super::{Grant, NewToken, Origin, TokenError, record_revocation};
-use crate::Gateway;
+use crate::Engine;
 
 pub struct Minter {
     pub name: String,
@@ -36,18 +36,19 @@ pub struct Order {
 
 /// Proof that a caller is a minter.
 pub struct Dispatcher<'a> {
-    gateway: &'a Gateway,
+    gateway: &'a Engine,
     minter: &'a Minter,
     caller: &'a Caller,
 }
 
-impl Gateway {
+impl Engine {
     /// Nothing that a minter made or handed on is a minter.
     pub fn dispatcher<'a>(&'a self, caller: &'a Caller) -> Option<Dispatcher<'a>> {
         let identity = caller.identity();
         let is_caller = |minter: &&Minter| match &identity.principal {
             Principal::Subject(subject) => minter.callers.contains(subject),
             Principal::Deployment { read_only, .. } => minter.deployment && !read_only,
+            Principal::Gateway => false,
         };
         let its_own =
             identity.actors.is_empty() && identity.mandate.is_none() && identity.minter.is_none();

@@ -5,7 +5,7 @@ mod minters;
 
 use std::sync::Arc;
 
-use base64::Engine;
+use base64::Engine as _;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use futures_util::future::try_join_all;
 use jiff::Timestamp;

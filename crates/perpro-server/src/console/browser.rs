@@ -11,7 +11,7 @@ use http::header::{
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
 use perpro_core::{Digest, Secret, clip};
-use perpro_gateway::Gateway;
+use perpro_gateway::Engine;
 use perpro_gateway::people::{Callback, Departure, SESSION_LIFETIME, Trouble, Visitor};
 
 use crate::body::{Response, empty, typed, with};
@@ -26,7 +26,7 @@ const SESSION: &str = "session";
 pub(super) type Served = Result<Response, Trouble>;
 
 pub(super) struct Browser<'a> {
-    pub(super) gateway: &'a Arc<Gateway>,
+    pub(super) gateway: &'a Arc<Engine>,
     pub(super) head: &'a Parts,
 }
 

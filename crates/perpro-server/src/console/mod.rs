@@ -10,10 +10,10 @@ mod sign_in;
 
 use std::sync::Arc;
 
+use crate::body::Incoming;
 use http::request::Parts;
 use http::{Method, StatusCode};
-use hyper::body::Incoming;
-use perpro_gateway::Gateway;
+use perpro_gateway::Engine;
 use perpro_gateway::people::Trouble;
 
 use crate::Page;
@@ -23,7 +23,7 @@ use crate::form::Form;
 use browser::{Browser, message};
 
 pub(crate) async fn serve(
-    gateway: &Arc<Gateway>,
+    gateway: &Arc<Engine>,
     source: &str,
     page: Page,
     name: &str,

@@ -1,7 +1,7 @@
 use askama::Template;
 use http::StatusCode;
 use perpro_core::Identity;
-use perpro_gateway::people::Arrival;
+use perpro_gateway::people::{Arrival, Trouble};
 
 use super::browser::{Browser, Served, leaving_page, message, page};
 use crate::form::Form;
@@ -19,10 +19,15 @@ struct Enter {
     identity: Identity,
 }
 
+/// Where to go once signed in.
+fn next(query: &mut Form) -> Result<String, Trouble> {
+    let ours = |next: &String| next.starts_with("/console") || next.starts_with("/oauth/authorize");
+    Ok(query.one("next")?.filter(ours).unwrap_or("/console".into()))
+}
+
 pub(super) async fn begin(browser: &Browser<'_>) -> Served {
     let (mut query, issuers) = (browser.query(), browser.gateway.logins().collect::<Vec<_>>());
-    let ours = |next: &String| next.starts_with("/console") || next.starts_with("/oauth/authorize");
-    let next = query.one("next")?.filter(ours).unwrap_or("/console".into());
+    let next = next(&mut query)?;
     match (query.one("issuer")?.as_deref(), issuers.as_slice()) {
         (_, []) => Ok(message(
             StatusCode::FORBIDDEN,
@@ -50,7 +55,9 @@ pub(super) async fn enter(browser: &Browser<'_>, form: Option<Form>) -> Served {
     let code = browser.query().need("code")?;
     match form {
         None => Ok(page(&Enter { identity: browser.gateway.link_holder(&code).await? })),
-        Some(_) => Ok(browser
-            .with_session(browser.go("/console")?, Some(&browser.gateway.enter(&code).await?))),
+        Some(_) => Ok(browser.with_session(
+            browser.go(&next(&mut browser.query())?)?,
+            Some(&browser.gateway.enter(&code).await?),
+        )),
     }
 }

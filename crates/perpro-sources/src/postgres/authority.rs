@@ -8,8 +8,8 @@ use rcgen::{
     CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, Issuer, KeyPair,
     KeyUsagePurpose,
 };
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
 /// For a database whose clock is behind.
@@ -19,10 +19,8 @@ pub(super) fn read(credential: &Field<'_>) -> Option<Authority> {
     let cert = credential.need("ca_cert", "give the certificate of a CA that the database trusts");
     let key = credential.need("ca_key", r#"write ca_key = { file = "ca.key" }"#)?;
     let (cert, secret) = (cert?, key.secret()?);
-    let pem = std::fs::read_to_string(cert.file()?).unwrap_or_default().replace('\u{feff}', "");
-    let der = CertificateDer::from_pem_slice(pem.as_bytes())
-        .ok()
-        .or_else(|| cert.reject("it holds no certificate", "give a PEM file"))?;
+    let authorities = cert.certificates()?;
+    let der = authorities.first()?.clone();
     let issuer = || {
         let key = PrivateKeyDer::from_pem_slice(secret.expose().as_bytes()).ok()?;
         let pair = KeyPair::try_from(&key).ok()?;
@@ -53,7 +51,8 @@ pub(super) fn read(credential: &Field<'_>) -> Option<Authority> {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         params.use_authority_key_identifier_extension = true;
         // The CA's own file follows, since it may be an intermediate.
-        let chain = params.signed_by(&key, &issuer).ok()?.pem() + &pem;
+        let own = params.signed_by(&key, &issuer).ok()?;
+        let chain = [own.der()].into_iter().chain(&authorities).map(|der| der.to_vec()).collect();
         Some(Certificate { chain, key: Secret::new(key.serialize_pem()), expires })
     }))
 }

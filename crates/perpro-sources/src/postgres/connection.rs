@@ -100,9 +100,7 @@ impl Connection {
                     return Ok(None);
                 }
                 if !is_row && left > LARGEST_MESSAGE {
-                    return Err(io::Error::other(
-                        "it sent a message of more than 1 MiB that is no row",
-                    ));
+                    return Err(io::ErrorKind::FileTooLarge.into());
                 }
                 match Message::parse(&mut self.input)? {
                     Some(
@@ -139,6 +137,23 @@ impl Connection {
         }
     }
 
+    /// The first value that a statement of the gateway's own gives.
+    pub(super) async fn value(&mut self, sql: &str) -> io::Result<Option<String>> {
+        frontend::query(sql, &mut self.output)?;
+        self.send().await?;
+        let mut value = None;
+        self.until_ready(|message| {
+            if let Message::DataRow(row) = message {
+                let range = row.ranges().next().ok().flatten().flatten();
+                value = range
+                    .and_then(|range| row.buffer().get(range))
+                    .map(|text| String::from_utf8_lossy(text).into_owned());
+            }
+        })
+        .await?;
+        Ok(value)
+    }
+
     /// Queues what leaves nothing of a call in the session. Nobody waits for that until the next.
     pub(super) fn reset(&mut self, in_transaction: bool) -> io::Result<()> {
         for sql in in_transaction.then_some("ROLLBACK").into_iter().chain(["DISCARD ALL"]) {
@@ -158,11 +173,13 @@ impl Connection {
         self.input.is_empty() && self.fill().now_or_never().is_none()
     }
 
-    /// Spares the server's log a complaint about a broken connection.
+    /// Ends when the server's process has.
     pub(super) async fn close(mut self) {
         self.output.clear();
         frontend::terminate(&mut self.output);
         let _ = self.send().await;
-        let _ = self.stream.shutdown().await;
+        while self.fill().await.is_ok() {
+            self.input.clear();
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use fallible_iterator::FallibleIterator;
+
 use perpro_core::{Certificate, Credential, Material};
 use perpro_upstream::{Fault, Reach};
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
@@ -23,17 +23,18 @@ use super::connection::{Complaint, Connection};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
+const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
+
 /// Grants and row security bind nobody who can become one of these.
 const UNBOUND: &str = "SELECT session_user::text FROM pg_catalog.pg_roles WHERE rolname OPERATOR(pg_catalog.=) session_user AND NOT EXISTS (
-    SELECT FROM pg_catalog.pg_roles r WHERE pg_catalog.pg_has_role(r.oid, 'MEMBER') AND (r.rolsuper
+    SELECT FROM pg_catalog.pg_roles r WHERE pg_catalog.pg_has_role(r.oid, 'MEMBER') AND (r.rolsuper OR r.rolbypassrls OR r.rolreplication OR r.rolcreaterole
     OR r.rolname OPERATOR(pg_catalog.~) '^pg_(execute_server_program|(read|write)_server_files)$'))";
 
 pub(super) struct Server {
     pub(super) host: String,
     pub(super) port: u16,
     pub(super) database: String,
-    /// With the roots, unless they are the system's.
-    pub(super) tls: Option<(ServerName<'static>, Option<Arc<RootCertStore>>)>,
+    pub(super) tls: Option<(ServerName<'static>, Arc<RootCertStore>)>,
     pub(super) statement_timeout: Duration,
 }
 
@@ -57,7 +58,7 @@ impl Server {
         let config = match certificate {
             None => perpro_http::tls_client(roots).with_no_client_auth(),
             Some(Certificate { chain, key, .. }) => {
-                let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).flatten().collect();
+                let chain = chain.iter().cloned().map(CertificateDer::from).collect();
                 let key = PrivateKeyDer::from_pem_slice(key.expose().as_bytes())
                     .map_err(|_| io::ErrorKind::InvalidData)?;
                 perpro_http::tls_client(roots)
@@ -159,37 +160,19 @@ impl Server {
                 _ => return refused("forbidden", "pg_hba.conf asks for another way of logging in"),
             }
         }
-        frontend::query(UNBOUND, &mut connection.output)?;
-        connection.send().await?;
-        let mut bound = false;
-        connection
-            .until_ready(|message| {
-                if let Message::DataRow(row) = message {
-                    bound = row
-                        .ranges()
-                        .next()
-                        .ok()
-                        .flatten()
-                        .flatten()
-                        .and_then(|range| row.buffer().get(range))
-                        == Some(role.as_bytes());
-                }
-            })
-            .await?;
+        let bound = connection.value(UNBOUND).await?.as_deref() == Some(role);
         connection.reusable = true;
         if bound {
             Ok(Ok(connection))
         } else {
             refused(
                 "superuser",
-                "it is a superuser, can become one, or can reach the server's files",
+                "it is or can become a role that grants and row security do not bind",
             )
         }
     }
 
-    /// Stops what it is running, if anything, and closes it.
-    pub(super) async fn end(self: Arc<Self>, connection: Connection) {
-        let ((process, key), busy) = (connection.backend, connection.busy);
+    pub(super) async fn cancel(&self, (process, key): (i32, i32)) {
         let cancel = async {
             let mut other = self.dial(None).await?;
             frontend::cancel_request(process, key, &mut other.output);
@@ -197,9 +180,27 @@ impl Server {
             // It hangs up once it has acted.
             other.next().await
         };
+        let _ = timeout(PATIENCE, cancel).await;
+    }
+
+    /// Stops what it is running, if anything, and closes it.
+    pub(super) async fn end(self: Arc<Self>, connection: Connection, credential: Credential) {
+        let (backend, busy) = (connection.backend, connection.busy);
         if busy {
-            let _ = timeout(PATIENCE, cancel).await;
+            self.cancel(backend).await;
         }
-        let _ = timeout(PATIENCE, connection.close()).await;
+        // A statement can catch a cancellation, but its own role can end its process.
+        if timeout(CLOSE_PATIENCE, connection.close()).await.is_err()
+            && busy
+            && let Ok(mut other) = self.log_in(&credential, "cancelling").await
+        {
+            let terminate = async {
+                let _ = other
+                    .value(&format!("SELECT pg_catalog.pg_terminate_backend({}, 5000)", backend.0))
+                    .await;
+                other.close().await;
+            };
+            let _ = timeout(PATIENCE, terminate).await;
+        }
     }
 }

@@ -21,8 +21,7 @@ use perpro_settings::Field;
 use perpro_upstream::{Builtin, Call, Fault};
 use perpro_wire::Object;
 use rustls::RootCertStore;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::ServerName;
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
@@ -60,7 +59,7 @@ const LIST: &str = concat!(
 );
 
 const DESCRIBE: &str = concat!(
-    "SELECT n.nspname AS schema, a.attname AS name, format_type(a.atttypid, a.atttypmod) AS type, NOT a.attnotnull AS nullable, EXISTS (SELECT FROM pg_catalog.pg_index i WHERE i.indrelid = c.oid AND i.indisprimary AND a.attnum = ANY (i.indkey)) AS primary_key, col_description(c.oid, a.attnum) AS comment ",
+    "SELECT n.nspname AS schema, a.attname AS name, format_type(a.atttypid, a.atttypmod) AS type, NOT a.attnotnull AS nullable, EXISTS (SELECT FROM pg_catalog.pg_constraint k WHERE k.conrelid = c.oid AND k.contype = 'p' AND a.attnum = ANY (k.conkey)) AS primary_key, col_description(c.oid, a.attnum) AS comment ",
     readable!(),
     " JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid",
     readable!(where),
@@ -100,8 +99,12 @@ pub(crate) fn read(field: &Field<'_>, bounds: &Bounds<'_>) -> Option<Source> {
         );
     }
     let roots = match field.get("ca") {
-        Some(file) => Some(roots(&file)?),
-        None => None,
+        Some(file) => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(file.certificates()?);
+            Arc::new(roots)
+        }
+        None => bounds.http.roots(),
     };
     let server = Arc::new(Server {
         port: field.number("port", 1..=65_535).unwrap_or(5432) as u16,
@@ -130,17 +133,6 @@ pub(crate) fn read(field: &Field<'_>, bounds: &Bounds<'_>) -> Option<Source> {
     Some(Source { builtin, needs: Needs::Role { authority: authority::read, setup } })
 }
 
-fn roots(file: &Field<'_>) -> Option<Arc<RootCertStore>> {
-    let mut roots = RootCertStore::empty();
-    match roots.add_parsable_certificates(
-        CertificateDer::pem_file_iter(file.file()?).into_iter().flatten().flatten(),
-    ) {
-        (0, _) => file
-            .reject("it holds no certificate", "give the CA of the server's certificate, in PEM"),
-        _ => Some(Arc::new(roots)),
-    }
-}
-
 impl Postgres {
     async fn run(&self, call: &mut Call) -> Result<Object, Failure> {
         let Arguments { sql, params, table, schema } = arguments(call)?;
@@ -151,6 +143,7 @@ impl Postgres {
             _ => (&*sql, params),
         };
         let statement = Statement {
+            server: &self.pool.server,
             sql,
             params: &params,
             writes: self.writes && call.tool == "execute",
@@ -177,7 +170,7 @@ impl Builtin for Postgres {
         let text = |description: &str| json!({ "type": "string", "description": description });
         let statement = json!({
             "sql": text("One statement, with $1, $2, … for the parameters"),
-            "params": { "type": "array", "description": "A value for each parameter. Numbers keep all of their digits" },
+            "params": { "type": "array", "description": "A value for each parameter. Numbers keep all of their digits. For json and jsonb, give the value itself and not its text" },
         });
         let query = format!(
             "Runs one read-only PostgreSQL statement as the user's own role. It returns at most {rows} rows and {bytes} bytes, and `truncated` says if there were more. Values of bigint and numeric are strings, so that no digit is lost."

@@ -93,7 +93,7 @@ impl Pool {
             idle.drain(..over).collect()
         };
         for (open, _) in surplus {
-            self.server.clone().end(open.connection).await;
+            self.server.clone().end(open.connection, open.credential).await;
         }
         let connection = self.server.log_in(credential, caller.identity().principal.name()).await?;
         let open = Open {
@@ -117,7 +117,7 @@ impl Pool {
     /// `places` are free once it has ended.
     fn end(&self, open: Open, places: impl Send + 'static) {
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            let ended = self.server.clone().end(open.connection);
+            let ended = self.server.clone().end(open.connection, open.credential);
             runtime.spawn(async move {
                 ended.await;
                 drop(places);

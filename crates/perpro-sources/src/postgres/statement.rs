@@ -14,8 +14,11 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::connection::{Complaint, Connection};
+use super::login::Server;
 use super::values;
 use crate::tool::{Failure, cancelled, told};
+
+const COMMIT_PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 pub(super) struct Caps {
@@ -24,6 +27,7 @@ pub(super) struct Caps {
 }
 
 pub(super) struct Statement<'a> {
+    pub(super) server: &'a Server,
     pub(super) sql: &'a str,
     pub(super) params: &'a [Box<RawValue>],
     pub(super) writes: bool,
@@ -33,7 +37,7 @@ pub(super) struct Statement<'a> {
 /// Until the commit is sent, a connection that breaks has changed nothing.
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        Fault::not_run("connection_lost", error).into()
+        match error.kind() { io::ErrorKind::FileTooLarge => Self::Told("PostgreSQL answered with a message of more than 1 MiB, most likely an error that quotes a long value.".into()), _ => Fault::not_run("connection_lost", error).into() }
     }
 }
 
@@ -67,6 +71,15 @@ fn queue(out: &mut BytesMut, sql: &str, values: &[Option<String>]) -> Result<(),
     }
 }
 
+/// The built-in type that a domain comes down to.
+async fn base_type(connection: &mut Connection, mut oid: u32) -> io::Result<Option<Type>> {
+    while oid != 0 && Type::from_oid(oid).is_none() {
+        let base = connection.value(&format!("SELECT typbasetype FROM pg_catalog.pg_type WHERE oid OPERATOR(pg_catalog.=) {oid}::pg_catalog.oid")).await?;
+        oid = base.and_then(|base| base.parse().ok()).unwrap_or(0);
+    }
+    Ok(Type::from_oid(oid))
+}
+
 impl Statement<'_> {
     /// The end of the result's text, and the number of its rows.
     pub(super) async fn run(
@@ -85,32 +98,35 @@ impl Statement<'_> {
         if commits {
             frontend::query("COMMIT", &mut connection.output)?;
         }
-        connection.reusable = false;
         connection.reset(!commits)?;
-        // From here on nothing interrupts it: the answer is the only way to know.
-        let ended = async {
-            connection.send().await?;
-            if commits { connection.until_ready(drop).await } else { Ok(None) }
+        if !commits {
+            connection.reusable = connection.send().await.is_ok();
+            return result.and(Err(cancelled()));
+        }
+        (connection.reusable, connection.busy) = (false, true);
+        let backend = connection.backend;
+        // A commit can run triggers and cursors. Even when it is cancelled, only its answer tells how it ended.
+        let give_up = async {
+            stop.cancelled().await;
+            self.server.cancel(backend).await;
+            tokio::time::sleep(COMMIT_PATIENCE).await;
         };
-        let complaint = ended.await.map_err(|error: io::Error| {
-            if commits {
-                Fault::unknown("connection_lost", error).into()
-            } else {
-                Failure::from(error)
-            }
-        })?;
-        connection.reusable = true;
-        match (complaint, result) {
-            (Some(complaint), _) => Err(complaint.into()),
-            (None, Ok(_)) if !commits => Err(cancelled()),
-            (None, result) => result,
+        let ended = tokio::select! {
+        ended = async { connection.send().await?; connection.until_ready(drop).await } => ended,
+        () = give_up => Err(io::ErrorKind::TimedOut.into()), };
+        let complaint = ended.map_err(|error| Fault::unknown("connection_lost", error))?;
+        (connection.reusable, connection.busy) = (!stop.is_cancelled(), false);
+        match complaint {
+            Some(complaint) if stop.is_cancelled() && complaint.code == "57014" => Err(cancelled()),
+            Some(complaint) => Err(complaint.into()),
+            None => result,
         }
     }
 
-    /// A JSON array may be meant as an array or as JSON, and only the statement can say which.
+    /// A string or an array may be meant as JSON, and only the statement can say which.
     async fn values(&self, connection: &mut Connection) -> Result<Vec<Option<String>>, Failure> {
         let mut types = Vec::new();
-        if self.params.iter().any(|param| param.get().starts_with('['))
+        if self.params.iter().any(|param| param.get().starts_with(['[', '"']))
             && frontend::parse("", self.sql, [], &mut connection.output).is_ok()
         {
             frontend::describe(b'S', "", &mut connection.output)?;
@@ -125,7 +141,11 @@ impl Statement<'_> {
                 })
                 .await?;
         }
-        let kinds = types.into_iter().map(Type::from_oid).chain(std::iter::repeat(None));
+        let mut kinds = Vec::new();
+        for oid in types {
+            kinds.push(base_type(connection, oid).await?);
+        }
+        let kinds = kinds.into_iter().chain(std::iter::repeat(None));
         Ok(self
             .params
             .iter()
@@ -190,6 +210,11 @@ impl Statement<'_> {
             {
                 break;
             }
+        }
+        if table.tag == "ROLLBACK" {
+            return told(
+                "Each call is a transaction of its own, so there is nothing to roll back.",
+            );
         }
         complaint.map_or_else(|| Ok(table.finish(self.writes)), |complaint| Err(complaint.into()))
     }

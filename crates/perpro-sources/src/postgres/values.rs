@@ -65,13 +65,14 @@ fn write_array(out: &mut String, literal: &str, element: &Type) {
     }
 }
 
-/// `None` is NULL. `kind` is needed only for an array.
+/// `None` is NULL.
 pub(super) fn parameter(value: &RawValue, kind: Option<&Type>) -> Option<String> {
     let json = value.get();
     match json.as_bytes().first() {
         Some(b'n') => None,
+        _ if is_json(kind) => Some(json.to_owned()),
         Some(b'"') => serde_json::from_str(json).ok(),
-        Some(b'[') if !is_json(kind) => {
+        Some(b'[') => {
             let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
             let item = |item: &RawValue| match parameter(item, kind.and_then(element)) {
                 None => "NULL".into(),

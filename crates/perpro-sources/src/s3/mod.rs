@@ -53,7 +53,7 @@ pub(crate) fn read(field: &Field<'_>, bounds: &Bounds<'_>) -> Option<Source> {
     };
     let policy = prefix.policy(&name, url.is_none());
     Some(Source {
-        builtin: Arc::new(Bucket { name, url, prefix, http: Client::default() }),
+        builtin: Arc::new(Bucket { name, url, prefix, http: bounds.http.clone() }),
         needs: Needs::AwsKeys(policy),
     })
 }

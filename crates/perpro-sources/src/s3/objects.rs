@@ -56,6 +56,11 @@ impl<'a> Objects<'a> {
         credential: Option<&'a Credential>,
     ) -> Result<Self, Fault> {
         match credential.map(|credential| &credential.material) {
+            _ if caller.identity().principal.name().contains(['*', '?']) => Err(Fault::new(
+                Reach::Unauthorized,
+                "forbidden",
+                "a policy could read the subject as a wildcard",
+            )),
             Some(Material::Aws(keys)) => {
                 Ok(Self { bucket, keys, prefix: bucket.prefix.of(&caller.identity().workspace) })
             }
@@ -82,8 +87,10 @@ impl<'a> Objects<'a> {
         Arguments { prefix, after, limit, .. }: Arguments,
     ) -> Result<Object, Failure> {
         // A key that these tools refuse can still be where a page ends, and only says where to go on.
+        // The last segment of a prefix is unfinished: `.` begins `.profile`.
+        self.whole(&format!("{prefix}x"))?;
         let (prefix, start, limit) = (
-            self.whole(&prefix)?,
+            [&*self.prefix, &prefix].concat(),
             [&*self.prefix, &after].concat(),
             limit.unwrap_or(100).to_string(),
         );
@@ -136,9 +143,25 @@ impl<'a> Objects<'a> {
                 first.saturating_add(length.unwrap_or(LARGEST as u64).saturating_sub(1))
             )
         });
-        let ask =
-            Ask { key: &self.object(&key)?, headers: headers([(RANGE, range)])?, ..Ask::default() };
-        let response = self.bucket.ask(self.keys, ask).await?;
+        let read = async |range| {
+            self.bucket
+                .ask(
+                    self.keys,
+                    Ask {
+                        key: &self.object(&key)?,
+                        headers: headers([(RANGE, range)])?,
+                        ..Ask::default()
+                    },
+                )
+                .await
+        };
+        let response = match read(range).await {
+            // No range lies inside an empty object.
+            Err(Failure::Told(text)) if first == 0 && text.contains("InvalidRange") => {
+                read(None).await?
+            }
+            response => response?,
+        };
         let (bytes, kind) = (
             response.body(),
             header(&response, CONTENT_TYPE).unwrap_or("application/octet-stream"),

@@ -126,12 +126,15 @@ async fn log(stderr: ChildStderr, upstream: String, secrets: Arc<[Secret]>) -> S
     last
 }
 
-enum Line {
+pub enum Line {
     Whole(Bytes),
     TooLong { first: u8 },
 }
 
-async fn next_line(reader: &mut BufReader<impl AsyncRead + Unpin>, limit: usize) -> Option<Line> {
+pub async fn next_line(
+    reader: &mut BufReader<impl AsyncRead + Unpin>,
+    limit: usize,
+) -> Option<Line> {
     // A child that writes without pause must not keep the thread.
     tokio::task::consume_budget().await;
     let (mut line, mut too_long) = (Vec::new(), None);

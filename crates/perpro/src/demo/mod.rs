@@ -70,7 +70,7 @@ pub(crate) async fn run() -> anyhow::Result<ExitCode> {
     std::fs::write(&file, &toml)?;
     let source = Source::text("the demo", &toml)?;
     let server = Server::start(Config::load(&source)?).await?;
-    let keyring = Keyring { public_url: server.public_url().into(), ..Keyring::load(&source)? };
+    let keyring = Keyring { public_url: server.public_url(), ..Keyring::load(&source)? };
     let (url, outline) = (format!("{}/mcp", keyring.public_url), &keyring.outline);
     let tracker = Tracker::start(socket, &keyring.public_url, &format!("{origin}/mcp"))?;
     let (stop, stopped) = oneshot::channel::<()>();
@@ -109,6 +109,6 @@ pub(crate) async fn run() -> anyhow::Result<ExitCode> {
     serving.await?;
     say("\n`perpro evidence verify` checks that no record was changed:")?;
     let reports =
-        perpro_evidence::verify(folder.path(), &Store::open(folder.path()).await?).await?;
+        perpro_evidence::verify(folder.path(), &Store::open(folder.path(), None).await?).await?;
     Ok(crate::verdict(evidence::report(&reports, false)?))
 }

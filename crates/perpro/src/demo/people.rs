@@ -17,10 +17,11 @@ pub(super) struct Provider {
 impl Provider {
     pub(super) fn new() -> anyhow::Result<Self> {
         let key = Signer::generate_key().context("no key could be made")?;
-        let signer = Signer::new(URL.into(), &key).context("the key is unusable")?;
+        let signer = Signer::new(URL.into());
+        signer.set_keys([(&*key, Timestamp::now())].into_iter()).context("the key is unusable")?;
         Ok(Self {
             key: EncodingKey::from_ec_der(&key),
-            key_set: serde_json::from_str(signer.key_set())?,
+            key_set: serde_json::from_str(&signer.key_set())?,
         })
     }
 

@@ -7,7 +7,7 @@ use perpro_evidence::{Archive, Facet, Filter, Summary};
 use perpro_gateway::Operator;
 use perpro_gateway::approvals::Decision;
 use perpro_gateway::config::Outline;
-use perpro_store::Store;
+
 use serde_json::{Value, json};
 
 use super::client::Client;
@@ -95,7 +95,8 @@ impl Stage<'_> {
         say(format_args!(
             "\n6. Who caused {key}? `perpro evidence list --effect {key}` finds the call, and `show` tells its story.\n"
         ))?;
-        let (archive, mut call) = (Archive::new(&self.outline.state_dir), None);
+        let (archive, mut call) =
+            (Archive::new(&self.outline.state_dir, &self.outline.open_store().await?), None);
         evidence::each(&archive, &Filter::default().and(Facet::Effect, key), |line| {
             call = Summary::of(line, true).call;
             Ok(())
@@ -113,7 +114,9 @@ impl Stage<'_> {
     }
 
     async fn approve(&self, id: &str) -> anyhow::Result<()> {
-        let approval = Store::open(&self.outline.state_dir)
+        let approval = self
+            .outline
+            .open_store()
             .await?
             .approval(id)
             .await?

@@ -16,7 +16,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use perpro_core::{Digest, Limits, Name};
 use perpro_http::{Address, read_body};
-use perpro_identity::{IssuerSettings, KeySource, Verifier, Workspace};
+use perpro_identity::{IssuerSettings, KeySource, Profile, Trust, Verifier, Workspace};
 use perpro_wire::{RpcError, Version};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -27,19 +27,28 @@ const ACCOUNTS: [&str; 2] = ["corp:alice", "corp:bob"];
 fn verifier(gateway: &str, audience: &str) -> anyhow::Result<Verifier> {
     let (address, workspace) = (Address::parse(gateway, false)?, Name::default_workspace());
     let issuer = IssuerSettings {
-        name: "gateway".into(),
+        profile: Profile {
+            name: "gateway".into(),
+            fingerprint: Digest::default(),
+            claims: Default::default(),
+            workspace: Workspace::Fixed(workspace),
+            require: Vec::new(),
+        },
         url: gateway.into(),
         keys: KeySource::Url(address.join("/.well-known/jwks.json")?),
         address,
         keys_refresh: Duration::from_secs(300),
         keys_max_age: Duration::from_secs(3600),
         audiences: vec![audience.into()],
-        claims: Default::default(),
-        workspace: Workspace::Fixed(workspace.clone()),
-        require: Vec::new(),
+
         introspection: None,
     };
-    Ok(Verifier::start(vec![issuer], None, vec![workspace], Limits::CEILING, &Default::default()))
+    Ok(Verifier::start(
+        Trust { issuers: vec![issuer], ..Trust::default() },
+        Limits::CEILING,
+        &Default::default(),
+        None,
+    ))
 }
 
 pub(super) struct Tracker {

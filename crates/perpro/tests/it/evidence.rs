@@ -246,7 +246,7 @@ async fn a_checkpoint_cannot_be_moved_to_hide_a_cut() {
 
     let first = intact.lines().next().unwrap();
     std::fs::write(file, format!("{first}\n")).unwrap();
-    let store = perpro_store::Store::open(&gateway.path("state")).await.unwrap();
+    let store = perpro_store::Store::open(&gateway.path("state"), None).await.unwrap();
     let stream = file.parent().unwrap().file_name().unwrap().to_str().unwrap();
     let mut checkpoint = store.checkpoints(stream).await.unwrap().remove(0);
     (checkpoint.seq, checkpoint.hash) = (1, perpro_core::Digest::of(first.as_bytes()));

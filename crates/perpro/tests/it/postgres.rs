@@ -73,7 +73,7 @@ async fn two_people_send_one_question_and_get_their_own_rows() {
         assert_eq!(rows(&job, NOTES).await, json!([["for alice"]]));
     }
     until("the surplus has closed", async || sessions(&database, "true").await == "4").await;
-    database.restart().await;
+    database.control("restart").await;
     assert_eq!(rows(&people[1].1, NOTES).await, json!([["for bob"]]));
 }
 
@@ -164,6 +164,10 @@ async fn values_are_exact_and_listings_show_only_what_may_be_read() {
     );
     assert_eq!(table(&answer)["columns"][3]["type"], "text[]");
     assert_contains(said(&query(&alice, "SELECT '\0'").await), "NUL");
+    database.sql("CREATE DOMAIN doc AS jsonb").await;
+    let json =
+        json!({ "sql": "SELECT $1::jsonb, $2::doc, $3::jsonb[]", "params": ["123", [], ["1"]] });
+    assert_eq!(table(&alice.call("db__query", json.clone()).await)["rows"][0], json["params"]);
 
     database.sql("CREATE TABLE hidden (a int); CREATE TABLE pay (name text, amount int); GRANT SELECT (name) ON pay TO alice").await;
     let listed = table(&alice.call("db__list_tables", json!({})).await);
@@ -222,9 +226,9 @@ async fn caps_say_when_they_cut_and_large_results_come_in_parts() {
 #[tokio::test]
 async fn a_statement_is_stopped_at_the_server_and_a_commit_is_reported() {
     let (database, gateway) = example(&[]).await;
-    // The trigger holds the commit for as long as the test holds the gate shut.
+    // The trigger holds the commit, cancelled or not, for as long as the test holds the gate shut.
     database.sql("CREATE TABLE gate AS SELECT false AS open; GRANT SELECT ON gate TO PUBLIC;
-        CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN WHILE NOT (SELECT open FROM gate) LOOP PERFORM pg_sleep(0.02); END LOOP; RETURN NULL; END $$;
+        CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN WHILE NOT (SELECT open FROM gate) LOOP BEGIN PERFORM pg_sleep(0.5); EXCEPTION WHEN query_canceled THEN NULL; END; END LOOP; RETURN NULL; END $$;
         CREATE CONSTRAINT TRIGGER wait AFTER INSERT ON notes INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION wait()").await;
     let alice = gateway.person("alice").await;
     let leave = async |tool, sql: &str, running: &str| {
@@ -272,10 +276,15 @@ async fn a_statement_is_stopped_at_the_server_and_a_commit_is_reported() {
         .setup(&EXAMPLE.replace("[upstreams.db]", "[upstreams.db]\ntimeout = '2s'"))
         .start()
         .await;
-    assert_contains(
-        said(&query(&brief.person("bob").await, "SELECT pg_sleep(1000)").await),
-        "longer than 2s",
+    let (bob, stubborn) = (
+        brief.person("bob").await,
+        "DO $$ BEGIN SET client_connection_check_interval = 0; LOOP BEGIN PERFORM pg_sleep(1000); EXCEPTION WHEN query_canceled THEN NULL; END; END LOOP; END $$",
     );
+    let held = json!({ "sql": "DECLARE c CURSOR WITH HOLD FOR SELECT pg_sleep(1000)" });
+    let answers = tokio::join!(query(&bob, stubborn), bob.call("db__execute", held));
+    for answer in [answers.0, answers.1] {
+        assert_contains(said(&answer), "longer than 2s");
+    }
     until("it has ended", async || sessions(&database, "state = 'active'").await == "0").await;
 }
 
@@ -286,7 +295,7 @@ async fn nobody_logs_in_as_a_role_that_is_not_theirs() {
     let (database, gateway) =
         example(&[("\"local:bob\" = \"bob\" }", &roles), ("[\"local\"]", "['local', 'corp']")])
             .await;
-    database.sql("GRANT postgres TO admin; CREATE ROLE p_ann LOGIN IN ROLE perpro_people").await;
+    database.sql("GRANT postgres TO admin; CREATE ROLE p_all LOGIN BYPASSRLS IN ROLE perpro_people; CREATE ROLE p_ann LOGIN IN ROLE perpro_people").await;
     let person =
         |subject, login| gateway.client(&issuer.sign(json!({ "sub": subject, "login": login })));
     assert_eq!(rows(&person("1", json!("ann")), "SELECT session_user").await, json!([["p_ann"]]));
@@ -306,6 +315,10 @@ async fn nobody_logs_in_as_a_role_that_is_not_theirs() {
     }
     assert_eq!(logins(), before);
     assert_eq!(refusal(&query(&person("7", json!("Ann")), NOTES).await), "credential_unavailable");
+    assert_eq!(
+        gateway.record_of(&query(&person("8", json!("all")), NOTES).await).await["cause"],
+        "superuser"
+    );
     let root = gateway.mint("root", &[]).await;
     assert_eq!(
         gateway.record_of(&query(&gateway.client(&root), NOTES).await).await["cause"],

@@ -51,6 +51,14 @@ async fn each_caller_has_their_own_folder_and_the_store_denies_the_rest() {
         assert_eq!(data(&put(&alice, key, text).await)["key"], key);
         assert_eq!(said(&get(&alice, key).await), text);
     }
+    assert_eq!(
+        said(&alice.call("files__get_object", json!({ "key": "alice/empty", "length": 9 })).await),
+        ""
+    );
+    assert_eq!(
+        refusal(&get(&gateway.client(&token("*", "acme")), "alice/x").await),
+        "credential_unavailable"
+    );
     data(&put(&bob, "bob/x", "for bob").await);
     data(&put(&abroad, "alice/x", "in globex").await);
     assert_eq!(said(&get(&bob, "bob/x").await), "for bob");
@@ -111,7 +119,7 @@ async fn each_caller_has_their_own_folder_and_the_store_denies_the_rest() {
     assert_eq!(gateway.pipe(&token("bob", "acme"), &["check", "--live"]).await.code, 0);
 
     // The role alone allows the other workspace. A URL with a path gets a request for it past the
-// tools, and then only the session policy stands in the way.
+    // tools, and then only the session policy stands in the way.
     let unconfined =
         Gateway::start(&example(&issuer, store, role).replace(", prefix = \"{workspace}/\"", ""))
             .await;

@@ -22,13 +22,26 @@ impl Database {
         self.peer.url.rsplit(':').next().unwrap()
     }
 
+    /// The URL of a new, empty database at the server in this folder.
+    pub(crate) fn new_store(folder: &std::path::Path) -> String {
+        let words = peers::command(&format!("{PROGRAM} {} store", folder.display()));
+        let output = std::process::Command::new(&words[0]).args(&words[1..]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    }
+
+    pub(crate) fn store(&self) -> String {
+        Self::new_store(&self.folder)
+    }
+
     /// As the superuser.
     pub(crate) async fn sql(&self, sql: &str) -> String {
         peers::run(&format!("{PROGRAM} {} sql", self.folder.display()), sql).await
     }
 
-    pub(crate) async fn restart(&self) {
-        peers::run(&format!("{PROGRAM} {} restart", self.folder.display()), "").await;
+    /// `stop`, `start` or `restart`.
+    pub(crate) async fn control(&self, action: &str) {
+        peers::run(&format!("{PROGRAM} {} {action}", self.folder.display()), "").await;
     }
 
     pub(crate) fn read(&self, name: &str) -> String {

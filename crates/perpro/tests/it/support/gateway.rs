@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::{Child, Command};
 
-use super::{Client, EXCHANGE, PATIENCE, Value, allow_all, has, until};
+use super::{Client, Database, EXCHANGE, PATIENCE, Value, allow_all, has, until};
 
 #[derive(Clone)]
 pub(crate) struct Setup {
@@ -31,10 +31,18 @@ impl Setup {
     /// With no configuration file.
     pub(crate) fn bare() -> Self {
         let setup = Self { folder: Arc::new(tempfile::tempdir().unwrap()), env: Vec::new() };
-        setup
+        let setup = setup
             .env("PERPRO_LISTEN", "127.0.0.1:0")
             .env("PERPRO_STATE_DIR", "state")
-            .env("PERPRO_THREADS", "2")
+            .env("PERPRO_THREADS", "2");
+        // scripts/test runs the tests of stored state a second time, on this server.
+        std::env::var("TEST_STORE")
+            .into_iter()
+            .fold(setup, |setup, folder| setup.sharing(&Database::new_store(folder.as_ref())))
+    }
+
+    pub(crate) fn sharing(self, store: &str) -> Self {
+        self.env("PERPRO_STORE", store).env("PERPRO_MASTER_KEY", &"k".repeat(32))
     }
 
     pub(crate) fn new(toml: &str) -> Self {
@@ -80,7 +88,7 @@ impl Setup {
         self.files("state").into_iter().map(read).collect()
     }
 
-    fn command(&self, arguments: &[&str]) -> Command {
+    pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_perpro"));
         command
             .args(arguments)
@@ -277,24 +285,42 @@ impl Gateway {
         );
     }
 
+    pub(crate) fn setup_on_its_port(&self) -> Setup {
+        self.setup.clone().env("PERPRO_LISTEN", self.origin.trim_start_matches("http://"))
+    }
+
     /// On the same port.
     pub(crate) async fn restart(&mut self) {
         self.stop().await;
-        *self = self
-            .setup
-            .clone()
-            .env("PERPRO_LISTEN", self.origin.trim_start_matches("http://"))
-            .start()
-            .await;
+        *self = self.setup_on_its_port().start().await;
     }
 
     pub(crate) async fn console_link(&self, subject: &str, options: &[&str]) -> String {
-        let setup =
-            self.setup.clone().env("PERPRO_LISTEN", self.origin.trim_start_matches("http://"));
-        setup.json(&[&["console-link", "--subject", subject], options].concat()).await[0]["url"]
+        self.setup_on_its_port()
+            .json(&[&["console-link", "--subject", subject], options].concat())
+            .await[0]["url"]
             .as_str()
             .unwrap()
             .into()
+    }
+
+    /// Writes a new configuration, and waits until it has been applied or refused.
+    pub(crate) async fn reload(&self, toml: &str) {
+        let count = || {
+            self.log().matches("the configuration\"").count()
+                + self.log().matches("configuration stays").count()
+        };
+        let before = count();
+        self.write("perpro.toml", toml);
+        until("it has reloaded", async || count() > before).await;
+    }
+
+    /// From the admin listener.
+    pub(crate) async fn admin(&self, path: &str) -> (u16, String) {
+        let url =
+            self.log().split_once("metrics at ").unwrap().1.split_once("/\"").unwrap().0.to_owned();
+        let mut reply = Client::new(url + path, "").send(http::Method::GET, String::new()).await;
+        (reply.status, reply.text().await.unwrap())
     }
 
     pub(crate) async fn kill(&mut self) {

@@ -178,10 +178,11 @@ impl Server {
                 stream.set_nodelay(true).unwrap();
                 let http = hyper::server::conn::http1::Builder::new();
                 match &tls {
-                    Some(tls) => connections.spawn(http.serve_connection(
-                        TokioIo::new(tls.accept(stream).await.unwrap()),
-                        service.clone(),
-                    )),
+                    Some(tls) => match tls.accept(stream).await {
+                        Ok(stream) => connections
+                            .spawn(http.serve_connection(TokioIo::new(stream), service.clone())),
+                        Err(_) => continue,
+                    },
                     None => connections
                         .spawn(http.serve_connection(TokioIo::new(stream), service.clone())),
                 };

@@ -1,5 +1,6 @@
 mod client;
 mod database;
+mod desk;
 mod gateway;
 mod http;
 mod issuer;
@@ -14,6 +15,7 @@ pub(crate) use serde_json::{Value, json};
 
 pub(crate) use self::client::{Client, EXCHANGE, NEW, OLD, raw, refusal, said};
 pub(crate) use self::database::Database;
+pub(crate) use self::desk::Desk;
 pub(crate) use self::gateway::{Gateway, Setup};
 pub(crate) use self::http::{Answer, Seen, Server};
 pub(crate) use self::issuer::{AUDIENCE, Issuer, decode, now};
@@ -23,6 +25,11 @@ pub(crate) use self::sts::{Sts, holder};
 
 /// Only ends a test that would hang: no test passes by being quick.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+
+/// For what must know its port before it starts. The system does not hand it out again at once.
+pub(crate) fn free_address() -> String {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
+}
 
 /// A rule that lets every caller of these issuers use everything.
 pub(crate) fn allow_all(issuers: &[&str]) -> String {

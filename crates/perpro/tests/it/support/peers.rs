@@ -11,7 +11,7 @@ use super::{AUDIENCE, PATIENCE, Value, json};
 
 pub(crate) const CLIENT_SECRET: &str = "canary-of-the-introspection-client";
 
-fn in_repository(path: &str) -> String {
+pub(crate) fn in_repository(path: &str) -> String {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path);
     assert!(path.exists(), "{} is missing: run the tests with scripts/test", path.display());
     path.to_str().unwrap().to_owned()

@@ -1,9 +1,10 @@
 use http::header::AUTHORIZATION;
 use http::request::Parts;
-use perpro_identity::{Cause, Rejection};
+
+use crate::{Cause, Rejection};
 
 /// The request's one bearer token. With two, different readers could pick different callers.
-pub(crate) fn token(request: &Parts) -> Result<&str, Rejection> {
+pub fn bearer_token(request: &Parts) -> Result<&str, Rejection> {
     let query = request.uri.query().unwrap_or_default();
     let in_url = form_urlencoded::parse(query.as_bytes()).any(|(key, _)| key == "access_token");
     let mut headers = request.headers.get_all(AUTHORIZATION).iter();
