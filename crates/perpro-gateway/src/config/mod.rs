@@ -364,7 +364,7 @@ impl Config {
                 .iter()
                 .filter_map(|(name, field)| issuers::embedded(name, field, &outline.workspaces))
                 .collect(),
-            per_caller: Allowance::read(root.get("limits").as_ref(), 128),
+            per_caller: Allowance::read(root.get("limits").as_ref(), 1024),
             upstreams: described
                 .filter_map(|((_, field), own)| upstreams::read(field, own, &surroundings))
                 .collect(),
