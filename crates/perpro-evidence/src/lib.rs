@@ -35,3 +35,6 @@ pub enum EvidenceError {
     #[error("cannot use the evidence folder: {0}")]
     File(#[from] std::io::Error),
 }
+
+/// Is told how much of some long work is done, and how much there is.
+pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);

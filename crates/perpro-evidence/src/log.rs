@@ -77,8 +77,8 @@ impl Log {
         store: &Store,
         settings: Settings,
     ) -> Result<Self, EvidenceError> {
-        let (root, notary) = (files::root(state_dir), Notary::load(store).await?);
-        recovery::recover(&root, store, &notary).await?;
+        let (root, notary) = (files::root(state_dir), Notary::load(&store.reserved()).await?);
+        recovery::recover(&root, store, &notary, settings.stdout).await?;
 
         let stream = Id::generate().to_string();
         let dir = root.join(&stream);

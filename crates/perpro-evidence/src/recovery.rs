@@ -1,6 +1,7 @@
 //! Closes the streams whose writer died.
 
 use std::fs::File;
+use std::io::{Seek, SeekFrom};
 use std::path::Path;
 
 use perpro_store::Store;
@@ -14,6 +15,7 @@ pub(crate) async fn recover(
     root: &Path,
     store: &Store,
     notary: &Notary,
+    to_stdout: bool,
 ) -> Result<(), EvidenceError> {
     for stream in store.open_streams().await? {
         let dir = root.join(&stream);
@@ -34,6 +36,7 @@ pub(crate) async fn recover(
                 Start::Middle(last.segment),
                 std::slice::from_ref(last),
                 notary,
+                |_| {},
             )
         };
         let End { seq, hash, torn } = match walk(&tail)? {
@@ -72,6 +75,15 @@ pub(crate) async fn recover(
         chain.append([note.body()].iter())?;
         chain.head().file.sync_data()?;
         notary.sign(&stream, chain.head(), true).await?;
+        for path in tail.iter().filter(|_| to_stdout) {
+            let mut file = File::open(path)?;
+            file.seek(SeekFrom::Start(if files::segment_of(path) == Some(last.segment) {
+                last.length
+            } else {
+                0
+            }))?;
+            std::io::copy(&mut file, &mut std::io::stdout())?;
+        }
         tracing::warn!(stream, "recovered an evidence stream: {detail}");
     }
     Ok(())

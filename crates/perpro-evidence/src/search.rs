@@ -98,19 +98,28 @@ impl Archive {
         Ok(streams.iter().map(|dir| files::segments(dir)).collect::<io::Result<Vec<_>>>()?.concat())
     }
 
-    fn open(&self, path: &Path) -> io::Result<(File, Index)> {
+    /// `None` if retention has just deleted it.
+    fn open(&self, path: &Path) -> io::Result<Option<(File, Index)>> {
         let name =
             path.strip_prefix(path.ancestors().nth(2).unwrap_or(path)).map_err(io::Error::other)?;
-        let (mut log, _turn) = (File::open(path)?, self.indexing.lock());
+        let (mut log, _turn) = match File::open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            log => (log?, self.indexing.lock()),
+        };
         let index =
             Index::open(&files::indexes(&self.state_dir).join(name).with_extension("index"), &log)?;
         log.rewind()?;
-        Ok((log, index))
+        Ok(Some((log, index)))
     }
 
     /// Brings the index up to date, so that no search has to.
-    pub fn index(&self) -> io::Result<()> {
-        self.files()?.iter().try_for_each(|path| self.open(path).map(drop))
+    pub fn index(&self, progress: crate::Progress<'_>) -> io::Result<()> {
+        let files = self.files()?;
+        for (done, path) in (0..).zip(&files) {
+            progress(done, files.len() as u64);
+            self.open(path)?;
+        }
+        Ok(())
     }
 
     /// Calls `found` with each matching line.
@@ -126,7 +135,7 @@ impl Archive {
         // There may be thousands of files, so each is held open only from its turn on.
         let (paths, mut queue) = (self.files()?, BTreeMap::new());
         for (place, path) in paths.iter().enumerate() {
-            let (_, index) = self.open(path)?;
+            let Some((_, index)) = self.open(path)? else { continue };
             if let Some((first, last)) = index.span.filter(|span| filter.overlaps(*span))
                 && (filter.clauses.is_empty() || !index.candidates(&filter.clauses)?.is_empty())
             {
@@ -134,10 +143,9 @@ impl Archive {
             }
         }
         while let Some((_, (place, path, cursor))) = queue.pop_first() {
-            let mut cursor: Box<Cursor> = match cursor {
-                Some(cursor) => cursor,
-                None => self.cursor(path, filter, order)?,
-            };
+            let cursor =
+                cursor.map_or_else(|| self.cursor(path, filter, order), |open| Ok(Some(open)))?;
+            let Some(mut cursor) = cursor else { continue };
             if !cursor.line.is_empty()
                 && found(String::from_utf8_lossy(&cursor.line).trim_end()).is_break()
             {
@@ -150,18 +158,23 @@ impl Archive {
         Ok(())
     }
 
-    fn cursor(&self, path: &Path, filter: &Filter, order: Order) -> io::Result<Box<Cursor>> {
-        let (log, index) = self.open(path)?;
+    fn cursor(
+        &self,
+        path: &Path,
+        filter: &Filter,
+        order: Order,
+    ) -> io::Result<Option<Box<Cursor>>> {
+        let Some((log, index)) = self.open(path)? else { return Ok(None) };
         let mut offsets = index.candidates(&filter.clauses)?;
         if order == Order::OldestFirst {
             offsets.reverse();
         }
-        Ok(Box::new(Cursor {
+        Ok(Some(Box::new(Cursor {
             reader: BufReader::with_capacity(2048, log),
             position: 0,
             offsets,
             line: Vec::new(),
-        }))
+        })))
     }
 
     /// Counts for each of the last `days`, oldest first.
@@ -176,7 +189,7 @@ impl Archive {
             (0..days as i64).map(|back| (today - back, [0; 2])).collect();
         let wanted = |name: &str, only: Option<&str>| only.is_none_or(|only| only == name);
         for path in self.files()? {
-            let (_, index) = self.open(&path)?;
+            let Some((_, index)) = self.open(&path)? else { continue };
             if index.span.is_none_or(|(_, last)| day_of(last) <= today - days as i64) {
                 continue;
             }

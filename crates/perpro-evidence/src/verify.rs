@@ -7,9 +7,9 @@ use perpro_core::{Digest, Printable};
 use perpro_store::{Checkpoint, Store};
 use serde::{Deserialize, Serialize};
 
-use crate::EvidenceError;
 use crate::checkpoints::{Claim, Notary};
 use crate::files::{self, Lines};
+use crate::{EvidenceError, Progress};
 
 /// The first thing wrong with a stream. What follows it proves nothing.
 #[derive(Debug, Serialize)]
@@ -38,13 +38,57 @@ pub struct Report {
 }
 
 /// Checks every stream that is registered or has records.
-pub async fn verify(state_dir: &Path, store: &Store) -> Result<Vec<Report>, EvidenceError> {
+pub async fn verify(
+    state_dir: &Path,
+    store: &Store,
+    progress: Progress<'_>,
+) -> Result<Vec<Report>, EvidenceError> {
+    let mut retired = store.retired().await?;
+    loop {
+        let reports = verify_from(state_dir, store, &retired, progress).await;
+        let intact =
+            reports.as_ref().is_ok_and(|all| all.iter().all(|report| report.finding.is_none()));
+        // Retention may have deleted files meanwhile.
+        let (before, ends) = (retired, |all: &[Checkpoint]| {
+            all.iter().map(|last| u128::from(last.seq)).sum::<u128>()
+        });
+        retired = store.retired().await?;
+        if intact || ends(&retired) <= ends(&before) {
+            return reports;
+        }
+    }
+}
+
+/// The first of the mirror's files, which searches read, that differs from the database's.
+fn edited_mirror(mirror: &Path, fresh: &Path) -> io::Result<Option<Finding>> {
+    for file in files::segments(fresh)?.iter().filter_map(|path| path.file_name()) {
+        let Ok(kept) = std::fs::read(mirror.join(file)) else { continue };
+        if std::fs::read(fresh.join(file))?.iter().zip(kept).any(|(a, b)| *a != b) {
+            let problem = "this copy differs from the database; delete the mirror".into();
+            return Ok(Some(Finding { file: mirror.join(file), line: 0, seq: 0, problem }));
+        }
+    }
+    Ok(None)
+}
+
+async fn verify_from(
+    state_dir: &Path,
+    store: &Store,
+    retired: &[Checkpoint],
+    progress: Progress<'_>,
+) -> Result<Vec<Report>, EvidenceError> {
     let (root, notary) = (files::root(state_dir), Notary::load(store).await?);
     let on_disk = files::streams(&root)?
         .into_iter()
         .filter_map(|dir| Some(dir.file_name()?.to_string_lossy().into_owned()));
     let streams: BTreeSet<String> = on_disk.chain(store.streams().await?).collect();
-    let (mut reports, retired) = (Vec::new(), store.retired().await?);
+    let mut reports = Vec::new();
+    let all = store.all_checkpoints().await?;
+    let total = all
+        .chunk_by(|a, b| a.stream == b.stream)
+        .filter_map(|files| Some(files.last()?.seq))
+        .fold(0, u64::saturating_add);
+    let mut done = 0_u64;
     for stream in streams {
         // Read before the files, since a live writer only ever moves them ahead.
         let checkpoints = store.checkpoints(&stream).await?;
@@ -55,7 +99,10 @@ pub async fn verify(state_dir: &Path, store: &Store) -> Result<Vec<Report>, Evid
             files.retain(|path| {
                 retired.is_none_or(|last| *path > files::segment_path(dir, last.segment))
             });
-            walk(dir, files, retired.map_or(Start::First, Start::Retired), &checkpoints, &notary)
+            let start = retired.map_or(Start::First, Start::Retired);
+            walk(dir, files, start, &checkpoints, &notary, |seq| {
+                progress(done.saturating_add(seq), total)
+            })
         };
         let mut walked = None;
         if store.is_shared() {
@@ -69,8 +116,12 @@ pub async fn verify(state_dir: &Path, store: &Store) -> Result<Vec<Report>, Evid
                     .join(finding.file.strip_prefix(copy.path()).unwrap_or(&finding.file)),
                 ..finding
             };
-            walked = Some(check(&copy.path().join(&stream))?.map_err(in_database))
-                .filter(|walked| walked.is_err() || !dir.exists());
+            let fresh = copy.path().join(&stream);
+            let edited = edited_mirror(&files::mirror(state_dir).join(&stream), &fresh)?;
+            walked = Some(
+                check(&fresh)?.map_err(in_database).and_then(|end| edited.map_or(Ok(end), Err)),
+            )
+            .filter(|walked| walked.is_err() || !dir.exists());
         }
         let (walked, gone) =
             (walked.map_or_else(|| check(&dir), Ok)?, retired.map_or(0, |last| last.seq));
@@ -97,6 +148,7 @@ pub async fn verify(state_dir: &Path, store: &Store) -> Result<Vec<Report>, Evid
             }
             Err(finding) => report.finding = Some(finding),
         }
+        done = done.saturating_add(report.records + gone);
         reports.push(report);
     }
     Ok(reports)
@@ -136,6 +188,7 @@ pub(crate) fn walk(
     start: Start<'_>,
     checkpoints: &[Checkpoint],
     notary: &Notary,
+    reached: impl Fn(u64),
 ) -> io::Result<Result<End, Finding>> {
     let mut lines = Lines::new(files);
     let (first, before) = match start {
@@ -215,6 +268,9 @@ pub(crate) fn walk(
             );
         }
         (end.seq, end.hash) = (seq, hash);
+        if seq % 4096 == 1 {
+            reached(seq);
+        }
         good.0.clone_from(&lines.file);
         good.1 = lines.number;
     }

@@ -1,6 +1,7 @@
 //! What other processes change in the store, mirrored in memory so that a warm call needs no query.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -15,7 +16,7 @@ use perpro_store::{Cutoff, HOLDINGS, Purpose, Store, StoreError, Token};
 use perpro_upstream::Holder;
 use perpro_wire::List;
 use secrecy::ExposeSecret;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Semaphore, watch};
 
 use crate::Engine;
 use crate::route::Route;
@@ -31,6 +32,10 @@ const LONGEST_BLIND: Duration = Duration::from_secs(5);
 
 pub(crate) struct Changes {
     store: Store,
+    /// Made-up tokens must leave connections for everything else.
+    lookups: Semaphore,
+    /// Whether the last look failed. A standby that lags may have taken over since.
+    interrupted: AtomicBool,
     view: RwLock<View>,
     /// The last change that the view has. Held while catching up.
     pub(crate) seen: Mutex<i64>,
@@ -103,6 +108,8 @@ impl Changes {
 
         Ok(Self {
             store,
+            lookups: Semaphore::new(2),
+            interrupted: false.into(),
             view: view.into(),
             seen: seen.into(),
             revocations: watch::Sender::new(()),
@@ -178,13 +185,17 @@ impl Engine {
     }
 
     async fn apply_changes(&self, seen: &mut i64) -> Result<(), StoreError> {
-        let Changes { store, view, revocations, .. } = &*self.changes;
+        let Changes { store, view, revocations, interrupted, .. } = &*self.changes;
+        let (store, doubt) = (&store.reserved(), interrupted.swap(true, Ordering::Relaxed));
         let (started, change) = (Instant::now(), store.changes().await?);
-        if change != *seen {
-            let (revoked, mut cutoffs) =
-                (store.revoked_since(*seen).await?, store.cutoffs_since(*seen).await?);
-            let holdings: Vec<_> =
-                cutoffs.extract_if(.., |cutoff| cutoff.kind == HOLDINGS).collect();
+        if change != *seen || doubt {
+            // After a failover, new changes can have numbers that were seen before.
+            let since = if change < *seen { 0 } else { *seen };
+            let mut holdings = store.cutoffs_since(since).await?;
+            holdings.retain(|cutoff| cutoff.kind == HOLDINGS);
+            let since = if doubt { 0 } else { since };
+            let (revoked, cutoffs) =
+                (store.revoked_since(since).await?, store.cutoffs_since(since).await?);
             {
                 let (mut view, now) = (view.write(), Timestamp::now());
                 view.revoked.retain(|_, expires| *expires > now);
@@ -202,6 +213,7 @@ impl Engine {
             }
         }
         (*seen, view.write().polled) = (change, started);
+        interrupted.store(false, Ordering::Relaxed);
         Ok(())
     }
 
@@ -248,6 +260,7 @@ impl Registry for Changes {
             _ => Cause::Unverifiable.because(error),
         };
         async move {
+            let _turn = self.lookups.acquire().await;
             let token = self.store.token(hash).await.map_err(rejection)?;
             // That tells a stolen refresh token from one whose answer was lost.
             if let Some(token) = token.as_ref().filter(|token| token.identity.is_signed_in()) {

@@ -36,8 +36,8 @@ use crate::steps::Underway;
 use crate::tokens::Minter;
 use crate::vault::Vault;
 
-/// How long cancelled requests get to record their outcomes.
-const LAST_RECORDS: Duration = Duration::from_secs(2);
+/// How long cancelled requests get to record their outcomes: more than a write gets to wind down.
+const LAST_RECORDS: Duration = Duration::from_secs(6);
 
 /// Finds the engine that new requests get, without keeping the gateway alive.
 #[derive(Clone, Default)]

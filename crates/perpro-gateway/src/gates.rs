@@ -12,7 +12,7 @@ use perpro_core::{Digest, RefusalCode};
 use perpro_identity::Caller;
 use perpro_settings::Field;
 use perpro_wire::Object;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
 use crate::refusal::{Refusal, Told};
@@ -56,10 +56,50 @@ const WHEN_FULL: Duration = Duration::from_millis(999);
 pub(crate) struct CallerGates {
     allowance: Allowance,
     rates: Option<Arc<DefaultKeyedRateLimiter<Digest>>>,
-    running: Arc<Mutex<HashMap<Digest, usize>>>,
+    running: Counts,
+    /// The bytes of large requests.
+    held: Counts,
 }
 
-pub(crate) struct Turn<'a>(&'a CallerGates, Digest);
+type Counts = Arc<Mutex<HashMap<Digest, usize>>>;
+
+/// Counts against a person until it is dropped.
+pub struct Turn {
+    counts: Counts,
+    person: Digest,
+    amount: usize,
+}
+
+impl Turn {
+    fn new(counts: &Counts, caller: &Caller) -> Self {
+        Self { counts: counts.clone(), person: caller.person(), amount: 0 }
+    }
+
+    /// False if the person would then have more than `most`.
+    fn grow(&mut self, more: usize, most: usize) -> bool {
+        let mut counts = self.counts.lock();
+        let count = counts.entry(self.person).or_default();
+        let fits = *count + more <= most;
+        if fits {
+            (*count, self.amount) = (*count + more, self.amount + more);
+        }
+        fits
+    }
+}
+
+/// Smaller requests are bounded by their number.
+const LARGE_REQUEST: usize = 128 << 10;
+const MOST_HELD: usize = 128 << 20;
+
+impl crate::Engine {
+    /// Whether this caller's request may grow to `size` bytes. `held` counts them.
+    pub fn has_room(&self, caller: &Caller, held: &mut Option<Turn>, size: usize) -> bool {
+        size <= LARGE_REQUEST || {
+            let held = held.get_or_insert_with(|| Turn::new(&self.gates.held, caller));
+            held.grow(size.saturating_sub(held.amount), MOST_HELD)
+        }
+    }
+}
 
 impl CallerGates {
     /// What is running under `before` still counts.
@@ -74,41 +114,50 @@ impl CallerGates {
             allowance,
             rates,
             running: before.map(|before| before.running.clone()).unwrap_or_default(),
+            held: before.map(|before| before.held.clone()).unwrap_or_default(),
         }
     }
 
-    pub(crate) fn enter(&self, caller: &Caller) -> Result<Turn<'_>, Box<Refusal>> {
+    pub(crate) fn enter(&self, caller: &Caller) -> Result<Turn, Box<Refusal>> {
         let person = caller.person();
         if let Some(rates) = &self.rates {
             rates.check_key(&person).map_err(|until| {
                 limited("caller_rate", until.wait_time_from(rates.clock().now()))
             })?;
         }
-        let mut running = self.running.lock();
-        let count = running.entry(person).or_default();
-        if *count >= self.allowance.at_once {
-            return Err(limited("caller_busy", WHEN_FULL));
+        let mut turn = Turn::new(&self.running, caller);
+        if turn.grow(1, self.allowance.at_once) {
+            Ok(turn)
+        } else {
+            Err(limited("caller_busy", WHEN_FULL))
         }
-        *count += 1;
-        Ok(Turn(self, person))
+    }
+
+    /// For a write that runs on after its caller has left.
+    pub(crate) fn linger(&self, caller: &Caller) -> Turn {
+        let mut turn = Turn::new(&self.running, caller);
+        turn.grow(1, usize::MAX);
+        turn
     }
 
     pub(crate) fn tidy(&self) {
-        self.running.lock().retain(|_, count| *count > 0);
+        for counts in [&self.running, &self.held] {
+            counts.lock().retain(|_, count| *count > 0);
+        }
         self.rates.iter().for_each(|rates| rates.retain_recent());
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for Turn {
     fn drop(&mut self) {
-        self.0.running.lock().entry(self.1).and_modify(|count| *count -= 1);
+        self.counts.lock().entry(self.person).and_modify(|count| *count -= self.amount);
     }
 }
 
 /// As many may wait as may run.
 pub(crate) struct UpstreamGate {
     rate: Option<DefaultDirectRateLimiter>,
-    places: Semaphore,
+    places: Arc<Semaphore>,
     queue: Semaphore,
 }
 
@@ -116,26 +165,28 @@ impl UpstreamGate {
     pub(crate) fn new(Allowance { at_once, per_second }: Allowance) -> Self {
         Self {
             rate: per_second.map(|rate| RateLimiter::direct(Quota::per_second(rate))),
-            places: Semaphore::new(at_once),
+            places: Semaphore::new(at_once).into(),
             queue: Semaphore::new(at_once),
         }
+    }
+
+    /// For a call that is about to be sent.
+    pub(crate) fn pace(&self) -> Result<(), Box<Refusal>> {
+        let Some(rate) = &self.rate else { return Ok(()) };
+        rate.check()
+            .map_err(|until| limited("upstream_rate", until.wait_time_from(rate.clock().now())))
     }
 
     pub(crate) async fn enter(
         &self,
         deadline: Instant,
-    ) -> Result<SemaphorePermit<'_>, Box<Refusal>> {
-        if let Some(rate) = &self.rate {
-            rate.check().map_err(|until| {
-                limited("upstream_rate", until.wait_time_from(rate.clock().now()))
-            })?;
-        }
-        if let Ok(place) = self.places.try_acquire() {
+    ) -> Result<OwnedSemaphorePermit, Box<Refusal>> {
+        if let Ok(place) = self.places.clone().try_acquire_owned() {
             return Ok(place);
         }
         let busy = || limited("upstream_busy", WHEN_FULL);
         let _queued = self.queue.try_acquire().map_err(|_| busy())?;
-        Box::pin(timeout_at(deadline, self.places.acquire()))
+        Box::pin(timeout_at(deadline, self.places.clone().acquire_owned()))
             .await
             .ok()
             .and_then(Result::ok)

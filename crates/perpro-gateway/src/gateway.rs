@@ -51,7 +51,8 @@ pub trait Verify {
     fn issuer(&self) -> &str;
 
     /// They need `sub` and `exp`. With an `iat` of when the person signed in, revoking the subject
-    /// shuts out that sign-in; without one, it ends only the callers that have been made.
+    /// shuts out that sign-in; without one, it ends the callers that have been made, and
+    /// shuts out new ones for 30 seconds.
     fn claims(&self, proof: &Self::Proof) -> impl Future<Output = Result<Value, Rejection>> + Send;
 }
 

@@ -17,16 +17,18 @@ impl Engine {
         visit: Arc<Visit>,
         body: Result<Bytes, BodyError>,
     ) -> Option<Steps> {
-        let (status, cause, error) =
-            match body.map(|body| Post::parse(&body, self.limits.json_depth)) {
-                Ok(Ok(Post::Single(message))) => return self.take(visit, Ok(message)),
-                Ok(Ok(Post::Batch(messages))) => return self.batch(visit, messages),
-                Ok(Err(malformed)) => return self.take(visit, Err(malformed)),
-                Err(error @ BodyError::TooLarge(_)) => {
-                    (StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", error)
-                }
-                Err(error) => (StatusCode::BAD_REQUEST, "invalid_request", error),
-            };
+        let (status, cause, error) = match body
+            .map(|body| Post::parse(&body, self.limits.json_depth))
+        {
+            Ok(Ok(Post::Single(message))) => return self.take(visit, Ok(message)),
+            Ok(Ok(Post::Batch(messages))) => return self.batch(visit, messages),
+            Ok(Err(malformed)) => return self.take(visit, Err(malformed)),
+            Err(error @ BodyError::TooLarge(_)) => {
+                (StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", error)
+            }
+            Err(error @ BodyError::NoRoom) => (StatusCode::TOO_MANY_REQUESTS, "caller_busy", error),
+            Err(error) => (StatusCode::BAD_REQUEST, "invalid_request", error),
+        };
         Some(self.reject(
             visit,
             status,

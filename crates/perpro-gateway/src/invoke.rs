@@ -51,7 +51,7 @@ pub struct Invocation {
     pub result_bytes: Option<usize>,
     /// Up to a day. It cancels like [`Self::cancel`], and the upstream's own `timeout` still holds.
     pub timeout: Option<Duration>,
-    /// A read, or a write that has not been sent, ends at once. A write that has been sent is
+    /// A read, or a write that has not been sent, ends once its caller is confirmed. A sent write is
     /// waited for, up to five seconds, so that the outcome is the true one.
     pub cancel: CancellationToken,
 }
@@ -71,6 +71,10 @@ pub enum Outcome {
         /// For the caller.
         message: String,
     },
+    /// It ran, but its result is larger than [`Invocation::result_bytes`].
+    TooLarge,
+    /// The server stopped to ask for input, which only a client can give.
+    InputRequired,
     /// It was cancelled or ran out of time, and wrote nothing.
     Cancelled,
 }
@@ -184,13 +188,18 @@ fn within<T: PartialOrd + Default>(
     }
 }
 
-fn outcome(Final { status, parts, .. }: Final) -> Result<Outcome, InvokeError> {
+fn outcome(
+    Final { status, parts, .. }: Final,
+    result_bytes: usize,
+) -> Result<Outcome, InvokeError> {
     let text = match <[Bytes; 1]>::try_from(parts) {
         Ok([whole]) => whole,
         Err(parts) => parts.concat().into(),
     };
     let reply = match (status, Message::parse(&text)) {
-        (StatusCode::UNAUTHORIZED, _) => return Err(Rejection::from(Cause::Revoked).into()),
+        (StatusCode::UNAUTHORIZED, _) => {
+            return Err(Cause::Revoked.because("or it has just expired").into());
+        }
         (_, Some(Message::Response { reply, .. })) => reply,
         _ => return Err(InvokeError::Unavailable),
     };
@@ -202,6 +211,12 @@ fn outcome(Final { status, parts, .. }: Final) -> Result<Outcome, InvokeError> {
             (Some(refused), answer) => {
                 Outcome::Refused(Refused { message: answer.text().unwrap_or_default(), ..refused })
             }
+            (None, answer)
+                if answer.0.text("resultType").is_some_and(|kind| kind != "complete") =>
+            {
+                Outcome::InputRequired
+            }
+            (None, answer) if answer.0.size() > result_bytes => Outcome::TooLarge,
             (None, answer) => Outcome::Answered(answer),
         },
         Err(error) => {
@@ -214,7 +229,10 @@ fn outcome(Final { status, parts, .. }: Final) -> Result<Outcome, InvokeError> {
                 None if status == StatusCode::SERVICE_UNAVAILABLE => {
                     return Err(InvokeError::Unavailable);
                 }
-                None => Outcome::Error { code, message },
+                None => Outcome::Error {
+                    code,
+                    message: perpro_core::clip(&message, result_bytes).into(),
+                },
             }
         }
     })
@@ -246,36 +264,30 @@ impl Gateway {
             source: SOURCE.into(),
             session: None,
             streams: false,
-            via: Via::Invoke { cancel: cancel.clone(), result_bytes },
+            via: Via::Invoke(cancel.clone()),
             times: [arrived, Instant::now()],
         };
-        let (lists, message) = (
-            matches!(request, Request::ListTools | Request::ListPrompts | Request::ListResources),
-            request.message(terms.operation),
-        );
+        let message = request.message(terms.operation);
         let body = if message.len() > request_bytes {
             Err(BodyError::TooLarge(request_bytes))
         } else {
             Ok(message)
         };
         let mut steps = gateway.receive(Arc::new(visit), body).ok_or(InvokeError::Unavailable)?;
-        let last = match tokio::time::timeout_at(arrived + timeout, steps.next()).await {
-            Ok(last) => last,
-            Err(_) => {
+        let ended = tokio::select! {
+        biased;
+        last = tokio::time::timeout_at(arrived + timeout, steps.next()) => last.ok(),
+        () = gateway.underway.stopped() => None,
+        };
+        let last = match ended {
+            Some(last) => last,
+            None => {
                 cancel.cancel();
                 steps.next().await
             }
         };
         match last {
-            Some(Step::Final(last))
-                if lists && last.parts.iter().map(Bytes::len).sum::<usize>() > result_bytes =>
-            {
-                Ok(Outcome::Error {
-                    code: RpcError::INTERNAL,
-                    message: format!("The list is larger than {result_bytes} bytes"),
-                })
-            }
-            Some(Step::Final(last)) => outcome(last),
+            Some(Step::Final(last)) => outcome(last, result_bytes),
             _ => Ok(Outcome::Cancelled),
         }
     }

@@ -45,6 +45,8 @@ pub struct Session {
     running: Mutex<HashMap<Bytes, oneshot::Sender<()>>>,
     /// Requests that the client has yet to answer.
     asked: Mutex<HashMap<Bytes, oneshot::Sender<Reply>>>,
+    /// Whether it can answer no more.
+    mute: AtomicBool,
 }
 
 /// What sessions gather as they run.
@@ -93,7 +95,7 @@ impl Engine {
             let Terms(name, version, capabilities, declared) =
                 self.seal.open(id, caller.owner(), &[])?;
             let capabilities = Capabilities::parse(&capabilities.into())?;
-            let (level, interests, ended, running, asked) = Default::default();
+            let (level, interests, mute, ended, running, asked) = Default::default();
             let session = Session {
                 name,
                 version,
@@ -102,6 +104,7 @@ impl Engine {
                 level,
                 interests,
                 owner: caller.owner(),
+                mute,
                 ended,
                 running,
                 asked,
@@ -172,11 +175,19 @@ impl Session {
         answer: oneshot::Sender<Reply>,
     ) -> (Message, Question) {
         let id = quote(&Id::generate().to_string());
-        self.asked.lock().insert(id.clone(), answer);
+        if !self.mute.load(Ordering::Relaxed) {
+            self.asked.lock().insert(id.clone(), answer);
+        }
         (
             Message::Request { id: id.clone(), method: method.into(), params },
             Question { session: self.clone(), id },
         )
+    }
+
+    /// Gives up on the open questions, and on all later ones.
+    pub fn stop_asking(&self) {
+        self.mute.store(true, Ordering::Relaxed);
+        self.asked.lock().clear();
     }
 
     /// Takes the client's reply to a request of a server's.

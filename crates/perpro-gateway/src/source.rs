@@ -58,6 +58,7 @@ impl Source {
                 .or_else(|| Some(DEFAULT_FILE.into()).filter(|file: &PathBuf| file.exists()))
         };
         let file = file.map(PathBuf::from).or_else(|| usual().filter(|_| whole.is_none()));
+        let file = file.as_deref().map(perpro_settings::with_home);
         let tree = match (&file, whole) {
             (Some(file), _) => read(file)?,
             (None, Some(text)) => Value::parse(&text, here(WHOLE))?,

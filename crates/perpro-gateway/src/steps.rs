@@ -74,6 +74,10 @@ impl Underway {
         self.tracker.len()
     }
 
+    pub(crate) async fn stopped(&self) {
+        self.stop.cancelled().await;
+    }
+
     pub(crate) fn cancel(&self) {
         self.stop.cancel();
     }

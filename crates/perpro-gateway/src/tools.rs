@@ -19,8 +19,8 @@ pub trait Tools: Send + Sync + 'static {
     /// A string becomes the result's text, and any other value its structured content. An error is
     /// shown to the model.
     ///
-    /// It runs on a task of its own and is never dropped half way, so what it returns is recorded
-    /// even if its caller has left.
+    /// It runs on a task of its own and is never dropped half way, so what a write returns is recorded
+    /// even if its caller has left, until a minute past the upstream's `timeout`.
     fn call(&self, call: ToolCall) -> impl Future<Output = Result<Value, String>> + Send;
 }
 

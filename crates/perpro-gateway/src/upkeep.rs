@@ -27,8 +27,9 @@ pub(crate) fn start(gateway: &Engine) {
 }
 
 async fn every<F: Future>(period: Duration, current: Current, work: impl Fn(Arc<Engine>) -> F) {
-    loop {
-        tokio::time::sleep(period).await;
+    // Even a process that lives for minutes does its share.
+    for pause in [period.min(PURGE_EVERY)].into_iter().chain(std::iter::repeat(period)) {
+        tokio::time::sleep(pause).await;
         let Some(gateway) = current.get() else { return };
         work(gateway).await;
     }

@@ -31,10 +31,7 @@ pub enum Via {
     Http(HeaderMap),
     /// Takes each page that the user has to open.
     Stdio(mpsc::Sender<String>),
-    Invoke {
-        cancel: CancellationToken,
-        result_bytes: usize,
-    },
+    Invoke(CancellationToken),
 }
 
 impl Visit {
@@ -66,7 +63,7 @@ impl Visit {
     /// Ends when an embedder cancels, and goes on waiting for the outcome.
     pub(crate) async fn withdrawn(&self) {
         match &self.via {
-            Via::Invoke { cancel, .. } => Box::pin(cancel.cancelled()).await,
+            Via::Invoke(cancel) => Box::pin(cancel.cancelled()).await,
             _ => std::future::pending().await,
         }
     }

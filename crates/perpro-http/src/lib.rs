@@ -9,7 +9,7 @@ mod public;
 mod tls;
 
 pub use address::{Address, AddressError, is_loopback};
-pub use body::{BodyError, read_body};
+pub use body::{BodyError, read_body, read_body_while};
 pub use client::{Client, FetchError, SendError};
 pub use form::{authorize, authorize_client, form, post};
 pub use public::is_public;

@@ -9,7 +9,8 @@ use crate::issuer::Issuer;
 
 /// What was verified about one request.
 ///
-/// It cannot be built or deserialized. A tool server gets one from [`Protect`](crate::Protect), and
+/// Only a verifier makes one, and it cannot be deserialized.
+/// A tool server gets one from [`Protect`](crate::Protect), and
 /// an application that embeds the gateway gets one from the gateway.
 #[derive(Clone)]
 pub struct Caller(Arc<Verified>);

@@ -5,6 +5,7 @@
 
 mod caller;
 mod protect;
+mod public;
 mod rejection;
 
 #[doc(hidden)]
@@ -33,6 +34,7 @@ mod verifier;
 pub use caller::Caller;
 pub use perpro_core::{Identity, Name, Owner, Principal, Qualified};
 pub use protect::{Protect, ProtectError, Protected};
+pub use public::is_public;
 pub use rejection::{Cause, Rejection};
 
 // For perpro's own crates.

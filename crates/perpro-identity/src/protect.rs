@@ -26,7 +26,8 @@ const METADATA: &str = "/.well-known/oauth-protected-resource";
 
 /// A layer that lets a request in only with a JWT for this server, and gives it a [`Caller`].
 ///
-/// Every failure gets the same 401, and its cause goes to `tracing`. The layer serves the RFC 9728
+/// Every bad token gets the same 401, and 503 while there are no keys to check it with. The
+/// cause goes to `tracing`. The layer serves the RFC 9728
 /// metadata, so put it around the whole router. An older client's session opens only for the
 /// [owner](Caller::owner) that began it.
 ///
@@ -67,6 +68,7 @@ impl std::fmt::Display for ProtectError {
 impl std::error::Error for ProtectError {}
 
 struct Door {
+    is_sound: bool,
     verifier: Verifier,
     challenge: HeaderValue,
     metadata: Bytes,
@@ -118,7 +120,7 @@ impl Protect {
     }
 
     /// Takes only tokens in which this claim has one of these values. An issuer that serves the
-    /// whole world needs it.
+    /// whole world needs it, or every request is refused.
     pub fn require(mut self, claim: &str, values: &[&str]) -> Self {
         self.require.push((claim.to_owned(), values.iter().map(|value| (*value).into()).collect()));
         Self { door: Arc::default(), ..self }
@@ -163,6 +165,7 @@ impl Protect {
             address,
         };
         Door {
+            is_sound: !self.require.is_empty() || !crate::is_public(&self.issuer.0),
             verifier: Verifier::start(
                 Trust { issuers: vec![issuer], ..Trust::default() },
                 Limits::CEILING,
@@ -206,21 +209,25 @@ impl Protect {
                 door.metadata.clone(),
             ));
         }
-        let caller = async { door.verifier.verify(bearer_token(request)?).await }.await.map_err(
-            |rejection| {
-                tracing::info!("refused a request: {}", Printable(&rejection));
-                match rejection.cause {
-                    Cause::Unverifiable => {
-                        answer(StatusCode::SERVICE_UNAVAILABLE, None, Bytes::new())
-                    }
-                    _ => answer(
-                        StatusCode::UNAUTHORIZED,
-                        Some((WWW_AUTHENTICATE, door.challenge.clone())),
-                        Bytes::new(),
-                    ),
-                }
-            },
-        )?;
+        let caller = async {
+            if !door.is_sound {
+                return Err(Cause::Requirement
+                    .because("this issuer serves the whole world, so call Protect::require"));
+            }
+            door.verifier.verify(bearer_token(request)?).await
+        }
+        .await
+        .map_err(|rejection| {
+            tracing::info!("refused a request: {}", Printable(&rejection));
+            match rejection.cause {
+                Cause::Unverifiable => answer(StatusCode::SERVICE_UNAVAILABLE, None, Bytes::new()),
+                _ => answer(
+                    StatusCode::UNAUTHORIZED,
+                    Some((WWW_AUTHENTICATE, door.challenge.clone())),
+                    Bytes::new(),
+                ),
+            }
+        })?;
         if let Some(bound) = request.headers.get(SESSION) {
             // This replaces all that the request has.
             request.headers.insert(SESSION, self.unbind(bound, &caller).ok_or_else(no_session)?);

@@ -109,6 +109,9 @@ impl Verifier {
 
     /// For whoever started this process.
     pub fn launcher(&self, identity: Identity) -> Result<Caller, Rejection> {
+        if identity.issuer() != Some(perpro_core::LOCAL) {
+            return Err(Cause::WrongIssuer.into());
+        }
         self.trusted(identity, "stdio", (None, Timestamp::MAX), None)
     }
 

@@ -67,6 +67,9 @@ pub(crate) async fn refuse(
             ("invalid_request", error(StatusCode::BAD_REQUEST, "invalid_request", &text))
         }
         TokenError::Forbidden(_) => ("token_refused", error(forbidden.0, forbidden.1, &text)),
+        TokenError::Busy => {
+            ("caller_busy", error(StatusCode::TOO_MANY_REQUESTS, "temporarily_unavailable", &text))
+        }
         TokenError::Lapsed(rejection) => (rejection.cause.as_str(), unauthenticated(rejection)),
         _ => {
             tracing::error!("a request about tokens failed: {text}");

@@ -11,7 +11,7 @@ use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderName, HeaderValue, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::{Frame, SizeHint};
-use perpro_http::{BodyError, read_body};
+use perpro_http::{BodyError, read_body_while};
 
 pub(crate) type Response = http::Response<Body>;
 
@@ -65,7 +65,15 @@ pub(crate) fn not_allowed(methods: &'static str) -> Response {
 
 /// A request's body, within a bounded time.
 pub(crate) async fn read(body: Incoming, limit: usize) -> Result<Bytes, BodyError> {
-    tokio::time::timeout(Duration::from_secs(60), read_body(body, limit))
+    read_while(body, limit, |_| true).await
+}
+
+pub(crate) async fn read_while(
+    body: Incoming,
+    limit: usize,
+    has_room: impl FnMut(usize) -> bool,
+) -> Result<Bytes, BodyError> {
+    tokio::time::timeout(Duration::from_secs(60), read_body_while(body, limit, has_room))
         .await
         .unwrap_or(Err(BodyError::Broken))
 }

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use perpro_identity::Caller;
 use perpro_wire::{RpcError, Version, mirror, sse};
 
-use crate::body::{Response, empty, events, json, not_allowed, read, with};
+use crate::body::{Response, empty, events, json, not_allowed, read_while, with};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Takes {
@@ -90,7 +90,10 @@ pub(crate) async fn serve(
     let visit = Arc::new(visit);
     match (head.method, &visit.session) {
         (Method::POST, _) => {
-            match gateway.receive(visit, read(body, gateway.limits().request_bytes).await) {
+            let mut held = None;
+            let has_room = |size| gateway.has_room(&visit.caller, &mut held, size);
+            let body = read_while(body, gateway.limits().request_bytes, has_room).await;
+            match gateway.receive(visit, body) {
                 Some(steps) => respond(steps.in_parts(), takes).await,
                 None => empty(StatusCode::ACCEPTED),
             }

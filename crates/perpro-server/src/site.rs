@@ -97,6 +97,11 @@ impl Site {
             }
             Route::Mcp | Route::Tokens | Route::Revocations => {
                 let caller = match Caller::of(&head).filter(|_| route == Route::Mcp) {
+                    Some(_) if head.headers.contains_key(http::header::AUTHORIZATION) => {
+                        gateway
+                            .authenticate(Err(perpro_identity::Cause::Doubled.into()), &source)
+                            .await
+                    }
                     Some(vouched) => Box::pin(gateway.confirm(vouched, &source)).await,
                     None => gateway.authenticate(bearer_token(&head), &source).await,
                 };

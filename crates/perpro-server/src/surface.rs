@@ -18,7 +18,8 @@ use crate::site::Site;
 /// `public_url` to where clients find it. It reads two extensions of a request:
 ///
 /// - A [`Caller`](perpro_gateway::Caller) stands in for the bearer token at `/mcp`, so that your own
-///   middleware can authenticate.
+///   middleware can authenticate. With an `Authorization` header too the request is refused, so
+///   remove the one that you have used.
 /// - A [`SocketAddr`] is recorded as the client's address.
 ///
 /// ```no_run

@@ -41,6 +41,12 @@ pub fn suggest<'k>(name: &str, known: impl IntoIterator<Item = &'k str> + Clone)
     }
 }
 
+/// Fills in a leading `~`, which no shell has done in a file or between quotes.
+pub fn with_home(path: &Path) -> PathBuf {
+    let below = path.strip_prefix("~").ok().zip(std::env::home_dir());
+    below.map_or_else(|| path.to_owned(), |(rest, home)| home.join(rest))
+}
+
 impl<'a> Field<'a> {
     pub fn root(value: &'a Value, notes: &'a Notes) -> Self {
         Self { value, path: String::new(), notes }
@@ -244,11 +250,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn path(&self) -> Option<PathBuf> {
-        let text = self.text()?;
-        Some(match text.strip_prefix("~/").zip(std::env::home_dir()) {
-            Some((rest, home)) => home.join(rest),
-            None => self.base().join(text),
-        })
+        Some(self.base().join(with_home(self.text()?.as_ref())))
     }
 
     /// The path of a file that can be read now.
@@ -290,7 +292,7 @@ impl<'a> Field<'a> {
                 Data::Text(text) | Data::Untyped(text)
                     if !live
                         && !text.trim().is_empty()
-                        && ["file", "ca", "ca_cert", "client_cert"].contains(&key) =>
+                        && ["file", "ca_file", "ca", "ca_cert", "client_cert"].contains(&key) =>
                 {
                     parts.extend(field.path().and_then(|path| std::fs::read(path).ok()))
                 }
@@ -298,7 +300,7 @@ impl<'a> Field<'a> {
             }
         }
         let mut parts = vec![self.value.content().to_string().into_bytes()];
-        gather(self, "", false, &mut parts);
+        gather(self, &self.path, false, &mut parts);
         Digest::of_parts(parts)
     }
 

@@ -8,7 +8,7 @@ use std::fmt;
 
 use perpro_core::Printable;
 
-pub use field::{Field, Notes, suggest};
+pub use field::{Field, Notes, suggest, with_home};
 pub use secret::LiveSecret;
 pub use value::{Data, Document, Origin, Value};
 

@@ -52,15 +52,23 @@ type Result<T, E = StoreError> = std::result::Result<T, E>;
 #[derive(Clone)]
 pub struct Store {
     pool: AnyPool,
+    /// On PostgreSQL it has one connection, so that writers who wait for the lock take no others.
+    writer: AnyPool,
+    reserved: AnyPool,
     shared: bool,
 }
 
 impl Store {
     /// Rises with each change that a running gateway must notice.
     pub async fn changes(&self) -> Result<i64> {
-        Ok(sqlx::query_scalar("SELECT value FROM counters WHERE name = 'changes'")
-            .fetch_one(&self.pool)
-            .await?)
+        let select = "SELECT c.value, f.value FROM counters c, counters f WHERE c.name = 'changes' AND f.name = 'format'";
+        let (changes, format) = sqlx::query_as(select).fetch_one(&self.pool).await?;
+        open::understood(format).map(|_| changes)
+    }
+
+    /// The same, on connections that no request can take up.
+    pub fn reserved(&self) -> Self {
+        Self { pool: self.reserved.clone(), ..self.clone() }
     }
 
     /// Whether other machines use it too.
@@ -69,7 +77,9 @@ impl Store {
     }
 
     pub async fn close(&self) {
-        self.pool.close().await;
+        for pool in [&self.pool, &self.writer, &self.reserved] {
+            pool.close().await;
+        }
     }
 
     /// Takes the one write lock, so that transactions run one after another on both databases.
@@ -80,7 +90,7 @@ impl Store {
             }
             false => "BEGIN IMMEDIATE",
         };
-        Ok(self.pool.begin_with(begin).await?)
+        Ok(self.writer.begin_with(begin).await?)
     }
 }
 

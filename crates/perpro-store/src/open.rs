@@ -1,9 +1,9 @@
 //! Connects to either database, and brings its format up to date.
 
-use std::fs::{DirBuilder, File};
+use std::fs::{DirBuilder, File, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -65,27 +65,21 @@ impl PostgresUrl {
     }
 }
 
-async fn connect(options: AnyPoolOptions, url: &str, settings: &'static str) -> Result<AnyPool> {
+fn pool(options: AnyPoolOptions, url: &str, settings: &'static str) -> Result<AnyPool> {
     sqlx::any::install_default_drivers();
     let options = options.after_connect(move |connection, _| {
         Box::pin(async move { sqlx::raw_sql(settings).execute(connection).await.map(drop) })
     });
-    // The pool's own error for a server that is down does not say why.
-    let pool = options
-        .connect_lazy(url)
-        .map_err(|_| StoreError::Database("its URL cannot be used".into()))?;
-    match pool.acquire().await {
-        Err(sqlx::Error::PoolTimedOut) => Err(StoreError::Database("it does not answer".into())),
-        tried => Ok(tried.map(|_| pool)?),
-    }
+    options.connect_lazy(url).map_err(|_| StoreError::Database("its URL cannot be used".into()))
+}
+
+pub(crate) fn understood(format: i64) -> Result<i64> {
+    if format > MIGRATIONS.len() as i64 { Err(StoreError::Newer(format)) } else { Ok(format) }
 }
 
 async fn format(database: &mut AnyConnection) -> Result<i64> {
     let format = sqlx::query_scalar("SELECT value FROM counters WHERE name = 'format'");
-    match format.fetch_optional(database).await?.unwrap_or(0) {
-        format if format > MIGRATIONS.len() as i64 => Err(StoreError::Newer(format)),
-        format => Ok(format),
-    }
+    understood(format.fetch_optional(database).await?.unwrap_or(0))
 }
 
 impl Store {
@@ -97,9 +91,9 @@ impl Store {
         let failed = |cause| StoreError::File { path: state_dir.to_owned(), cause };
         private_dir(state_dir).map_err(failed)?;
         if let Some(PostgresUrl(url)) = shared {
-            let options =
-                AnyPoolOptions::new().max_connections(8).acquire_timeout(Duration::from_secs(5));
-            return Self { pool: connect(options, url.expose(), ON_POSTGRES).await?, shared: true }
+            let options = AnyPoolOptions::new().acquire_timeout(Duration::from_secs(5));
+            let of = |size| pool(options.clone().max_connections(size), url.expose(), ON_POSTGRES);
+            return Self { pool: of(5)?, writer: of(1)?, reserved: of(2)?, shared: true }
                 .migrated()
                 .await;
         }
@@ -116,6 +110,10 @@ impl Store {
             }
             _ => {}
         }
+        // A copy that was restored may have any mode, and it holds the keys.
+        if path.metadata().map_err(failed)?.mode() & 0o077 != 0 {
+            std::fs::set_permissions(&path, Permissions::from_mode(0o600)).map_err(failed)?;
+        }
         let url = format!(
             "sqlite:{}",
             percent_encoding::percent_encode(
@@ -124,15 +122,21 @@ impl Store {
             )
         );
         let options = AnyPoolOptions::new().max_connections(3).test_before_acquire(false);
-        Self { pool: connect(options, &url, ON_SQLITE).await?, shared: false }.migrated().await
+        let pool = pool(options, &url, ON_SQLITE)?;
+        Self { writer: pool.clone(), reserved: pool.clone(), pool, shared: false }.migrated().await
     }
 
     async fn migrated(self) -> Result<Self> {
-        match format(&mut *self.pool.acquire().await?).await {
-            Ok(format) if format == MIGRATIONS.len() as i64 => return Ok(self),
-            // A new database has no table to ask.
-            _ => {}
+        // The pool's own error for a server that is down does not say why.
+        let mut first = self.pool.acquire().await.map_err(|error| match error {
+            sqlx::Error::PoolTimedOut => StoreError::Database("it does not answer".into()),
+            error => error.into(),
+        })?;
+        // A new database has no table to ask.
+        if format(&mut first).await.is_ok_and(|format| format == MIGRATIONS.len() as i64) {
+            return Ok(self);
         }
+        drop(first);
         let mut transaction = self.write().await?;
         sqlx::raw_sql(
             "CREATE TABLE IF NOT EXISTS counters (name TEXT PRIMARY KEY, value BIGINT NOT NULL)",

@@ -36,7 +36,7 @@ pub struct Endpoint {
 
 pub struct Command {
     pub program: PathBuf,
-    pub arguments: Vec<String>,
+    pub arguments: Vec<Secret>,
     pub env: Vec<(String, Secret)>,
     pub cwd: PathBuf,
     pub home: Home,

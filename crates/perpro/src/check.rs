@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 use perpro_broker::HopReport;
-use perpro_core::{Posture, Secret};
+use perpro_core::{Posture, Printable};
 use perpro_gateway::config::{Config, Outline, Source, Test};
 use perpro_gateway::{Gateway, Inspection};
 use perpro_server::Server;
@@ -17,7 +17,7 @@ use crate::{Common, output, verdict};
 const TOKEN_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
-#[command(after_help = "Example:\n  perpro check --live < token.txt")]
+#[command(after_help = "Examples:\n  perpro check\n  perpro check --live < token.txt")]
 pub(crate) struct Check {
     /// Also reach every issuer and upstream; with a token on standard input, walk each chain
     #[arg(long)]
@@ -35,8 +35,16 @@ struct Line {
     posture: Option<Posture>,
     #[serde(flatten)]
     hop: Option<Hop>,
+    #[serde(flatten)]
+    tools: Option<Tools>,
     ok: bool,
     detail: String,
+}
+
+#[derive(Default, Serialize)]
+struct Tools {
+    reads: Vec<String>,
+    writes: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -101,6 +109,14 @@ impl Check {
                 ],
                 lines.iter().map(row),
             )?;
+            for (name, Tools { reads, writes }) in
+                lines.iter().filter_map(|line| Some((&line.name, line.tools.as_ref()?)))
+            {
+                let [reads, writes] = [reads, writes].map(|tools| {
+                    Printable(if tools.is_empty() { "none".into() } else { tools.join(", ") })
+                });
+                output::say(format_args!("\n{name}\n  reads   {reads}\n  writes  {writes}"))?;
+            }
             for (name, setup) in setups {
                 output::say(format_args!(
                     "\nFor the owner of the database behind {name}:\n\n{}\n\nIn pg_hba.conf:\n\n{}",
@@ -149,23 +165,17 @@ fn offline(config: &Config) -> Vec<Line> {
     issuers.chain(upstreams).collect()
 }
 
-async fn piped_token() -> Option<Secret> {
-    if std::io::stdin().is_terminal() {
-        return None;
-    }
-    let read = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()?.ok());
-    let text = tokio::time::timeout(TOKEN_WAIT, read).await.ok()?.ok()??;
-    let token = text.trim_start_matches('\u{feff}').split_whitespace().last()?;
-    Some(Secret::new(token))
-}
-
 async fn live(config: Config) -> anyhow::Result<Vec<Line>> {
     let personal = config
         .upstreams
         .iter()
         .flat_map(|upstream| upstream.sources.iter())
         .any(|(_, source)| source.needs_caller());
-    let token = if personal { piped_token().await } else { None };
+    let token = if personal && !std::io::stdin().is_terminal() {
+        crate::input::token(TOKEN_WAIT).await
+    } else {
+        None
+    };
     let running = Gateway::start_with(config).await?;
     let gateway = running.engine();
     let issuers = gateway.verifier().probe().await.into_iter();
@@ -189,6 +199,11 @@ async fn live(config: Config) -> anyhow::Result<Vec<Line>> {
         }
     }
     let inspections = gateway.inspect(caller.as_ref(), |_| true).await;
+    for name in gateway.ways_round().await {
+        output::remark(format_args!(
+            "warning: `{name}` answers with no credential, which is a way round the gateway\n  help: have it demand one, or let only the gateway reach it"
+        ));
+    }
     output::warn(&crate::lint::warnings(gateway.policy().rules(), &inspections));
     lines.extend(inspections.into_iter().flat_map(describe));
     gateway.close().await;
@@ -210,6 +225,16 @@ fn describe(Inspection { upstream, posture, needs_caller, hops, found }: Inspect
             ..line("hop", &upstream, Ok(detail))
         }
     };
+    let tools = found.as_ref().ok().map(|(_, tools)| {
+        let named = |write| {
+            tools
+                .iter()
+                .filter(|tool| tool.access.is_write() == write)
+                .map(|tool| tool.tool.clone())
+                .collect()
+        };
+        Tools { reads: named(false), writes: named(true) }
+    });
     let found = match found {
         Ok((era, tools)) => {
             let reads = tools.iter().filter(|tool| !tool.access.is_write()).count();
@@ -220,8 +245,11 @@ fn describe(Inspection { upstream, posture, needs_caller, hops, found }: Inspect
 
         Err(why) => Err(why),
     };
-    let tried = (posture.is_some() || !needs_caller)
-        .then(|| Line { posture, ..line("upstream", &upstream, found) });
+    let tried = (posture.is_some() || !needs_caller).then(|| Line {
+        posture,
+        tools,
+        ..line("upstream", &upstream, found)
+    });
     let untried = needs_caller.then(|| {
         line(
             "upstream",

@@ -1,4 +1,4 @@
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::ops::ControlFlow;
 
 use std::process::ExitCode;
@@ -113,6 +113,9 @@ impl Evidence {
         let archive = Archive::new(state_dir, &store);
         if !matches!(self, Self::Verify) {
             archive.fetch().await?;
+            if io::stderr().is_terminal() {
+                archive.index(&output::progress("Indexing"))?;
+            }
         }
         match self {
             Self::List(list) => list.run(&archive, &store, common.json).await?,
@@ -132,7 +135,8 @@ impl Evidence {
                 }
             }
             Self::Verify => {
-                return Ok(verdict(report(&verify(state_dir, &store).await?, common.json)?));
+                let reports = verify(state_dir, &store, &output::progress("Verifying")).await?;
+                return Ok(verdict(report(&reports, common.json)?));
             }
         }
         Ok(ExitCode::SUCCESS)

@@ -6,6 +6,8 @@ mod console_link;
 mod demo;
 mod evidence;
 mod explain;
+mod init;
+mod input;
 mod key;
 mod lint;
 mod output;
@@ -19,7 +21,7 @@ mod tools;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use perpro_gateway::config::{Config, Keyring, Outline, Source};
 
 #[global_allocator]
@@ -29,7 +31,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Start with `perpro demo`, or protect one server with `perpro serve -- COMMAND…`."
+    after_help = "Examples:
+  perpro demo
+  perpro serve -- uvx mcp-server-git
+  perpro init --from ~/.cursor/mcp.json"
 )]
 struct Cli {
     #[command(flatten)]
@@ -52,31 +57,68 @@ struct Common {
 enum Command {
     /// Show the gateway at work, with a small issue tracker behind it
     Demo,
+    /// Write a first configuration, or import the servers that a client has
+    Init(init::Init),
     /// Run the gateway
     Serve(serve::Serve),
     /// Serve the account that starts it, on standard input and output
     Stdio(stdio::Stdio),
     /// Check the configuration, and show whose identity each upstream will see
     Check(check::Check),
-    /// Say what the rules would decide for a call, and why
+    /// Say why a token is accepted or refused, and what the rules would decide for a call
     Explain(explain::Explain),
     /// Mint, list and revoke the gateway's own tokens
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Examples:
+  perpro token create --subject ci --group builders --expires 2h
+  perpro token revoke --subject corp:alice"
+    )]
     Token(token::Token),
     /// List, show and decide the calls that wait for approval
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Examples:
+  perpro approval list
+  perpro approval approve ID"
+    )]
     Approval(approval::Approval),
     /// Print a link that signs one person in to the console, once, within ten minutes
+    #[command(after_help = "Example:
+  perpro console-link --subject alice")]
     ConsoleLink(token::Who),
     /// List the upstreams' tools, and review changes to pinned ones
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Examples:
+  perpro tools list
+  perpro tools diff"
+    )]
     Tools(tools::Tools),
     /// Search and verify the record of what happened
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Examples:
+  perpro evidence list --subject corp:alice --since 2h
+  perpro evidence show CALL
+  perpro evidence verify"
+    )]
     Evidence(evidence::Evidence),
     /// Rotate the key that signs assertions
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Example:
+  perpro key rotate --after 1h"
+    )]
     Key(key::Key),
+    /// Print a shell's completions
+    #[command(after_help = "Example:
+  perpro completions bash > ~/.local/share/bash-completion/completions/perpro")]
+    Completions { shell: clap_complete::Shell },
+    /// Print the JSON Schema of the configuration, for an editor
+    #[command(after_help = "Example:
+  perpro schema > perpro.schema.json")]
+    Schema,
 }
 
 /// A mistake in the arguments that only the configuration reveals.
@@ -119,7 +161,14 @@ fn main() -> ExitCode {
         Command::Stdio(stdio) => stdio.run(&common),
         Command::Key(key) => runtime::run(Some(1), key.run(&common)),
         Command::Check(check) => runtime::run(Some(1), check.run(&common)),
-        Command::Explain(explain) => explain.run(&common),
+        Command::Init(init) => init.run(&common),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "perpro", &mut script);
+            print(&String::from_utf8_lossy(&script))
+        }
+        Command::Schema => print(include_str!("../perpro.schema.json")),
+        Command::Explain(explain) => runtime::run(Some(1), explain.run(&common)),
         Command::Token(token) => runtime::run(Some(1), token.run(&common)),
         Command::Approval(approval) => runtime::run(Some(1), approval.run(&common)),
         Command::ConsoleLink(who) => runtime::run(Some(1), console_link::run(&common, who)),
@@ -141,6 +190,11 @@ fn main() -> ExitCode {
             ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
         }
     }
+}
+
+fn print(text: &str) -> anyhow::Result<ExitCode> {
+    output::say(text.trim_end())?;
+    Ok(ExitCode::SUCCESS)
 }
 
 /// 0 if all is well, and 1 for a failed check or a refusal.

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use indicatif::{ProgressBar, ProgressStyle};
 use perpro_core::Printable;
 use serde::Serialize;
 
@@ -70,4 +71,16 @@ pub(crate) fn connection(name: &str, url: &str, token: &str) -> io::Result<()> {
 
 pub(crate) fn warn(warnings: &[impl Display]) {
     warnings.iter().for_each(|warning| remark(format_args!("warning: {warning}")));
+}
+
+/// Draws a bar if standard error is a terminal, until this is dropped.
+pub(crate) fn progress(work: &'static str) -> impl Fn(u64, u64) + Sync {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}%, {eta} left");
+    let bar = ProgressBar::no_length()
+        .with_message(work)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    move |done, total| {
+        bar.set_length(total);
+        bar.set_position(done);
+    }
 }

@@ -73,3 +73,12 @@ pub(crate) fn account() -> String {
     let uid = Uid::current();
     User::from_uid(uid).ok().flatten().map_or_else(|| format!("uid-{uid}"), |user| user.name)
 }
+
+/// As a shell would look for it.
+pub(crate) fn has_program(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    match program.contains('/') {
+        true => std::path::Path::new(program).is_file(),
+        false => std::env::split_paths(&path).any(|dir| dir.join(program).is_file()),
+    }
+}

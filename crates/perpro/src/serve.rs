@@ -1,4 +1,3 @@
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::bail;
@@ -61,11 +60,7 @@ impl Serve {
 
     fn wrapping(&self, group: &Qualified) -> anyhow::Result<Config> {
         let program = self.command.first().map_or("", String::as_str);
-        let on_path = || {
-            std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-                .any(|dir| dir.join(program).is_file())
-        };
-        if !(if program.contains('/') { Path::new(program).is_file() } else { on_path() }) {
+        if !runtime::has_program(program) {
             bail!(
                 "there is no program `{}`\n  help: install it, or give its path",
                 Printable(program)

@@ -4,10 +4,14 @@ use clap::Args;
 use perpro_core::{Identity, LOCAL, Printable, Qualified};
 use perpro_gateway::config::{Config, Source};
 use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{Common, Usage, output, runtime};
 
-const REMOTE: &str = "remote";
+/// Linked accounts go by the upstream's name, and one remote must never get another's.
+fn name_of(url: &str) -> String {
+    format!("remote-{}", perpro_core::Digest::of(url.as_bytes()).short(24))
+}
 
 #[derive(Args)]
 #[command(
@@ -34,11 +38,12 @@ pub(crate) struct Stdio {
 impl Stdio {
     pub(crate) fn run(self, common: &Common) -> anyhow::Result<ExitCode> {
         let subject = Qualified::new(LOCAL, &runtime::account())?;
+        let remote = self.url.as_deref().map(name_of);
         let (config, name) = match &self.url {
             Some(_) if common.config.is_some() => {
                 return Err(Usage("give --config or --url, not both".into()).into());
             }
-            Some(url) => (self.remote(url, &subject)?, Some(REMOTE)),
+            Some(url) => (self.remote(url, &subject)?, remote.as_deref()),
             None => (common.load()?, self.name.as_deref()),
         };
         let mut served = config
@@ -73,14 +78,12 @@ impl Stdio {
             ));
         }
         runtime::run(Some(1), async {
-            perpro_server::serve_stdio(
-                config,
-                user,
-                name,
-                self.console_port.unwrap_or(0),
-                runtime::stop_signal()?,
-            )
-            .await?;
+            let (stop, mut hangup) = (runtime::stop_signal()?, signal(SignalKind::hangup())?);
+            let stop = async move {
+                tokio::select! { () = stop => {}, _ = hangup.recv() => {} }
+            };
+            perpro_server::serve_stdio(config, user, name, self.console_port.unwrap_or(0), stop)
+                .await?;
             Ok(ExitCode::SUCCESS)
         })
     }
@@ -93,8 +96,9 @@ impl Stdio {
         };
         let toml = format!(
             r#"rules = [{{ name = "local-user", effect = "allow", subjects = [{}] }}]
-            upstreams.{REMOTE} = {{ url = {}, credential = {credential}, trust_hints = true, timeout = "10m" }}"#,
+            upstreams.{} = {{ url = {}, credential = {credential}, trust_hints = true, timeout = "10m" }}"#,
             json!(subject),
+            name_of(url),
             json!(url),
         );
         Ok(Config::load(

@@ -41,6 +41,16 @@ pub struct ToolSummary {
 }
 
 impl Engine {
+    /// The upstreams that answer with no credential.
+    pub async fn ways_round(&self) -> Vec<&str> {
+        let probes = self.routes.iter().map(async |route| {
+            perpro_upstream::answers_anybody(route.upstream.settings(), &self.http)
+                .await
+                .then(|| route.name())
+        });
+        join_all(probes).await.into_iter().flatten().collect()
+    }
+
     /// With no caller, it reads as the gateway itself.
     pub async fn inspect(
         self: &Arc<Self>,

@@ -23,12 +23,6 @@ const KEYS: [&str; 14] = [
     "insecure_http",
 ];
 
-/// Anybody can get a token from these, for an audience of their choice.
-const PUBLIC_HOSTS: [&str; 3] =
-    ["token.actions.githubusercontent.com", "gitlab.com", "accounts.google.com"];
-const PUBLIC_TENANTS: [&str; 4] =
-    ["common", "organizations", "consumers", "9188040d-6c67-4c5b-b112-36a304b66dad"];
-
 pub(super) fn read(entries: &[(&str, Field<'_>)], workspaces: &[Name]) -> Vec<IssuerSettings> {
     let mut issuers: Vec<IssuerSettings> = Vec::new();
     for (name, field) in entries {
@@ -114,7 +108,9 @@ fn one(name: &str, field: &Field<'_>, workspaces: &[Name]) -> Option<IssuerSetti
 
     let url = field.need("url", "give the issuer exactly as its tokens' `iss` has it")?;
     let (text, address) = (url.string()?, address(url)?);
-    if is_public(&text) && profile.as_ref().is_some_and(|profile| profile.require.is_empty()) {
+    if perpro_identity::is_public(&text)
+        && profile.as_ref().is_some_and(|profile| profile.require.is_empty())
+    {
         field.complain(
             "this issuer serves the whole world, so anybody could authenticate",
             r#"add require, like require = { repository_owner_id = ["123"] }"#,
@@ -130,17 +126,6 @@ fn one(name: &str, field: &Field<'_>, workspaces: &[Name]) -> Option<IssuerSetti
         audiences,
         introspection,
     })
-}
-
-fn is_public(url: &str) -> bool {
-    let Ok(url) = url::Url::parse(url) else { return false };
-    let first = url.path().split('/').nth(1).unwrap_or_default().to_ascii_lowercase();
-    let host = url.host_str().unwrap_or_default().trim_end_matches('.');
-    let entra = host.starts_with("login.microsoft")
-        || host.ends_with("windows.net")
-        || url.path().contains("/v2.0");
-    (PUBLIC_HOSTS.contains(&host) && first.is_empty())
-        || (entra && PUBLIC_TENANTS.contains(&first.as_str()))
 }
 
 fn claims(issuer: &Field<'_>) -> ClaimNames {

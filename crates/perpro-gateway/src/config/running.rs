@@ -36,7 +36,7 @@ pub struct Running {
     pub issuer: Option<String>,
     pub(crate) http: Client,
     pub(crate) otlp: Option<Otlp>,
-    /// As they were written.
+    /// By their fingerprints, which cover the files that they name.
     pub(crate) fixed: Vec<(&'static str, Value)>,
 }
 
@@ -56,7 +56,7 @@ pub(super) fn read(root: &Field<'_>) -> Running {
     let written = |path: &str| {
         path.split('.')
             .try_fold(root.clone(), |field, key| field.get(key))
-            .map(|field| field.value.content())
+            .map(|field| field.fingerprint().to_string().into())
             .unwrap_or_default()
     };
     Running {

@@ -351,7 +351,9 @@ fn command(
             r#"write each word apart, like ["uvx", "mcp-server-git"]"#,
         );
     }
-    let arguments = words.list(|word| word.any_text().map(String::from))?.split_off(1);
+    let arguments = words.list(Field::text_or_secret)?.split_off(1);
+    secrets.extend(arguments.iter().filter(|(_, secret)| *secret).map(|(word, _)| word.clone()));
+    let arguments = arguments.into_iter().map(|(word, _)| word).collect();
     let first = words.items().into_iter().next()?;
     // As in a shell, a name with no slash is looked for on PATH.
     let program = if first.text()?.contains('/') { first.path()? } else { first.text()?.into() };

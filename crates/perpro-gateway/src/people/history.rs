@@ -97,7 +97,7 @@ impl Engine {
     pub(crate) async fn index_if_quiet(self: Arc<Self>) {
         if self.log.written_since_asked() < QUIET {
             let archive = self.archive.clone();
-            let _ = tokio::task::spawn_blocking(move || archive.index()).await;
+            let _ = tokio::task::spawn_blocking(move || archive.index(&|_, _| {})).await;
         }
     }
 }

@@ -150,6 +150,7 @@ impl Engine {
             self.store.touch(subject, workspace).await.map_err(unstored)?;
         } else {
             // The new refresh token is kept even if the rest of the answer is unusable.
+            let spent = tokens.refresh.as_ref().map(|token| token.0.clone());
             let refresh = reply
                 .as_ref()
                 .ok()
@@ -157,7 +158,19 @@ impl Engine {
                 .or(tokens.refresh.take());
             let read = reply.and_then(|reply| Tokens::read(&reply));
             *tokens = Tokens { refresh, ..read.clone().unwrap_or_else(|_| tokens.clone()) };
-            self.vault.replace(&found).await.map_err(unstored)?;
+            // It may be the only one that still works, so a new master key must not lose it.
+            let new = tokens.clone();
+            while !self.vault.replace(&found).await.map_err(unstored)? {
+                let Some(now) = self.vault.get::<T>(found.id()).await.map_err(unstored)? else {
+                    break;
+                };
+                found = now;
+                let tokens = found.value.tokens();
+                if tokens.refresh.as_ref().map(|token| &token.0) != spent.as_ref() {
+                    break;
+                }
+                *tokens = new.clone();
+            }
             read?;
         }
         self.vault.get(found.id()).await.map_err(unstored)

@@ -237,6 +237,7 @@ impl Receipt {
         &mut self,
         answer: impl Future<Output = Result<Response, Fault>> + Send + 'static,
         patience: std::time::Duration,
+        place: Option<tokio::sync::OwnedSemaphorePermit>,
     ) {
         if tokio::runtime::Handle::try_current().is_err() {
             return;
@@ -249,8 +250,13 @@ impl Receipt {
             ..*self
         };
         self.hand_on();
+        let (places, underway) =
+            ((place, self.gateway.gates.linger(&self.caller)), self.gateway.underway.clone());
         self.gateway.underway.spawn(async move {
-            match tokio::time::timeout(patience, answer).await {
+let _places = places;
+let closing = async { underway.stopped().await; tokio::time::sleep(std::time::Duration::from_secs(1)).await };
+let answer = tokio::select! { answer = tokio::time::timeout(patience, answer) => answer, () = closing => return };
+match answer {
                 Ok(Ok(Response { reply: Ok(result), .. })) => {
                     receipt.answered(&result, Some(&result))
                 }

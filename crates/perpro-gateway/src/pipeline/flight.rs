@@ -33,6 +33,8 @@ const LAST_WORD: Duration = Duration::from_secs(60);
 pub(crate) struct Flight {
     exchange: Exchange<Kept>,
     pub(super) receipt: Receipt,
+    /// At the upstream's gate. A write keeps it for as long as it runs, even if its caller leaves.
+    pub(super) place: Option<tokio::sync::OwnedSemaphorePermit>,
     timeout: Duration,
     /// What an old server waits to hear from a new client, by key.
     asks: Vec<(Bytes, Ask)>,
@@ -93,7 +95,7 @@ impl Flight {
             resolved.session.request(outgoing, credential),
             resolved.route.upstream.settings().timeout,
         );
-        Self { exchange, receipt, timeout, asks: Vec::new(), asked_so_far: 0 }
+        Self { exchange, receipt, place: None, timeout, asks: Vec::new(), asked_so_far: 0 }
     }
 
     /// Gives a parked call the input that it waits for. It is not sent again.
@@ -262,7 +264,7 @@ impl Drop for Flight {
         if self.receipt.awaits_write()
             && let Some(answer) = self.exchange.abandon()
         {
-            self.receipt.settle_later(answer, self.timeout + LAST_WORD);
+            self.receipt.settle_later(answer, self.timeout + LAST_WORD, self.place.take());
         }
     }
 }

@@ -88,13 +88,14 @@ async fn attempt(asked: &Asked, method: Method) -> Result<Final, Stop> {
     };
     asked.step("authorize");
     let mut permit = authorize(asked, &resolved)?;
-    let _place = route.gate.enter(deadline).await.map_err(|refusal| permit.refuse(refusal))?;
+    let mut place =
+        Some(route.gate.enter(deadline).await.map_err(|refusal| permit.refuse(refusal))?);
     let mut round = Round::begin(asked, &permit, method).await?;
     loop {
         asked.step("approve");
-        let committed = permit
-            .approve(round.stage())
-            .await?
+        let cleared = permit.approve(round.stage()).await?;
+        route.gate.pace().map_err(|refusal| permit.refuse(refusal))?;
+        let committed = cleared
             .broker(deadline)
             .await?
             .commit(round.call, round.number, round.operation)
@@ -104,7 +105,10 @@ async fn attempt(asked: &Asked, method: Method) -> Result<Final, Stop> {
             Some(parked) => parked.resume(committed, &round.params),
             None => Flight::dispatch(committed, method, &round.params),
         };
-        let wanted = match flight.follow(asked, route, deadline, &mut round.progress).await? {
+        flight.place = place;
+        let landing = flight.follow(asked, route, deadline, &mut round.progress).await?;
+        place = flight.place.take();
+        let wanted = match landing {
             Landing::Asking => return round.park(asked, &permit, flight),
             Landing::Response(response) => {
                 match results::settle(asked, &resolved, method, &mut flight, response)? {

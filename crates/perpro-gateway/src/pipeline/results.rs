@@ -43,11 +43,7 @@ pub(super) fn settle(
         }
     };
     let receipt = &mut flight.receipt;
-    if let Via::Invoke { result_bytes, .. } = asked.visit.via
-        && result.size() > result_bytes
-    {
-        return Err(receipt.fail(&Fault::too_large(result_bytes)));
-    }
+
     let kind = result.text("resultType").filter(|_| era == Era::New).map(String::from);
     match kind.as_deref() {
         Some("input_required") if method.takes_input() => {
@@ -163,6 +159,8 @@ fn failure(
         error.edit("data", |data| _ = data.remove(meta::REFUSAL));
     }
     let status = match asked.era() {
+        // There a status is the gateway's word that nothing ran.
+        _ if matches!(asked.visit.via, Via::Invoke(_)) => StatusCode::OK,
         Era::New => status.unwrap_or(RpcError::status(code)),
         // To an older client, 404 means that its session is gone.
         Era::Old => {

@@ -36,6 +36,7 @@ pub(crate) fn from_now(lifetime: Duration) -> Timestamp {
 impl Engine {
     pub async fn trade(&self, caller: &Caller, trade: Trade) -> Result<NewToken, TokenError> {
         let (own, Trade { actor, scopes, context, terms, lifetime }) = (caller.identity(), trade);
+        let _turn = self.gates.enter(caller).map_err(|_| TokenError::Busy)?;
         let forbidden = |why: &str| Err(TokenError::Forbidden(why.into()));
         if scopes.iter().flatten().any(|scope| !own.scopes.contains(scope)) {
             return forbidden("a scope cannot be added");

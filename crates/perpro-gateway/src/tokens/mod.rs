@@ -28,6 +28,8 @@ pub enum TokenError {
     /// More than the one who asks may have.
     #[error("{0}")]
     Forbidden(String),
+    #[error("there are too many requests; wait a second")]
+    Busy,
     #[error("the credential is no longer accepted")]
     Lapsed(Rejection),
     #[error(transparent)]

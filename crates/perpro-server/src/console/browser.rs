@@ -87,9 +87,15 @@ impl Browser<'_> {
         self.gateway.public_url().starts_with("https:")
     }
 
-    /// With this prefix, no other host can set it.
+    /// With this prefix, no other host can set it. On loopback, several gateways share one host.
     fn cookie_name(&self, name: &str) -> String {
-        format!("{}perpro-{name}", if self.is_secure() { "__Host-" } else { "" })
+        match self.is_secure() {
+            true => format!("__Host-perpro-{name}"),
+            false => format!(
+                "perpro-{}-{name}",
+                self.gateway.public_url().rsplit([':', '/']).next().unwrap_or_default()
+            ),
+        }
     }
 
     /// Of two with one name, either could be somebody else's.

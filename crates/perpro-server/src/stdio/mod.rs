@@ -42,6 +42,7 @@ pub async fn serve_stdio(
         (Some(config.listener.public_url()), false);
     config.listener = Listener::on_loopback(console_port);
     let socket = crate::server::bind(&mut config.listener.address)?;
+    let drain = config.running.drain;
     let gateway = Gateway::start_with(config).await?;
     let (engine, (pages, to_open)) = (gateway.engine(), mpsc::channel(16));
     let converse = async {
@@ -63,6 +64,9 @@ pub async fn serve_stdio(
     let console = tokio::spawn(browser::serve(socket, gateway.clone(), user.clone(), to_open));
     let result = tokio::select! { result = converse => result, () = stop => Ok(()) };
     console.abort();
+    // A write that has been sent gets to say what became of it.
+    engine.drain();
+    let _ = tokio::time::timeout(drain, engine.settled()).await;
     gateway.close().await;
     Ok(result?)
 }
@@ -83,7 +87,9 @@ impl Conversation {
                 line = lines.next(), if !lines.is_done() => match line {
                     Some(Line::Whole(line)) => self.take(Ok(line)).await,
                     Some(Line::TooLong { .. }) => self.take(Err(BodyError::TooLarge(limit))).await,
-                    None => { self.gateway.drain(); None }
+                    None => {
+                        self.visit.session.iter().for_each(|session| session.stop_asking());
+                        self.gateway.drain(); None }
                 },
                 else => return Ok(()),
             };

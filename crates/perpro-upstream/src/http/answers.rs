@@ -100,7 +100,7 @@ impl Connection {
         let limit = if status.is_success() { self.settings.result_bytes } else { LARGEST_ERROR };
         let body = read_body(response.into_body(), limit).await.map_err(|error| match error {
             BodyError::TooLarge(limit) => Fault::too_large(limit),
-            BodyError::Broken => Fault::unknown("connection_lost", error),
+            BodyError::Broken | BodyError::NoRoom => Fault::unknown("connection_lost", error),
         })?;
         let message = self.parse(body, credential);
         if !status.is_success()

@@ -71,7 +71,9 @@ impl Process {
         credential: Option<&Credential>,
     ) -> io::Result<Self> {
         let mut child = tokio::process::Command::new(&command.program);
-        child.args(&command.arguments).current_dir(&command.cwd);
+        child
+            .args(command.arguments.iter().map(perpro_core::Secret::expose))
+            .current_dir(&command.cwd);
         child.env_clear().envs(std::env::vars_os().filter(inherited));
         let mut temporary = None;
         match &command.home {

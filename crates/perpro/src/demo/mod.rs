@@ -108,7 +108,11 @@ pub(crate) async fn run() -> anyhow::Result<ExitCode> {
     drop(stop);
     serving.await?;
     say("\n`perpro evidence verify` checks that no record was changed:")?;
-    let reports =
-        perpro_evidence::verify(folder.path(), &Store::open(folder.path(), None).await?).await?;
+    let reports = perpro_evidence::verify(
+        folder.path(),
+        &Store::open(folder.path(), None).await?,
+        &|_, _| {},
+    )
+    .await?;
     Ok(crate::verdict(evidence::report(&reports, false)?))
 }

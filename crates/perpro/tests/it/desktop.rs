@@ -47,8 +47,10 @@ async fn a_held_call_opens_the_console_and_runs_once_approved() {
 #[tokio::test]
 async fn several_run_beside_a_server_and_answer_all_that_was_sent() {
     let upstream = Mock::scripted(NEW, |seen| seen.calls("write").then_some(Answer::Never)).await;
-    let (mut gateway, alice) =
-        Gateway::for_alice(&("evidence.stdout = true\n".to_owned() + &upstream.toml("up"))).await;
+    let (mut gateway, alice) = Gateway::for_alice(
+        &("evidence.stdout = true\ndrain = '1s'\n".to_owned() + &upstream.toml("up")),
+    )
+    .await;
     let desks = (0..4).map(async |_| {
         let mut desk = Desk::start(&gateway, &[]);
         desk.send(json!({ "jsonrpc": "2.0", "id": "first", "method": "initialize", "params": { "protocolVersion": OLD, "capabilities": {} } })).await;
@@ -100,6 +102,10 @@ async fn it_stands_in_for_a_remote_gateway_that_the_user_signs_in_to() {
     );
     assert_eq!(said(&desk.call("up__read").await), "done");
     remote.record(json!({ "kind": "decision", "subject": "corp:alice" })).await;
+
+    // Another URL on that host gets nothing of this sign-in.
+    let mut other = Desk::start(&setup, &["--url", &(remote.url() + "/up")]);
+    assert_eq!(refusal(&other.call("link_account").await), "connection_required");
 
     // And with a token, for a client that is not ours.
     let token = remote.mint("bob", &[]).await;

@@ -99,6 +99,7 @@ async fn an_application_brings_its_own_verifier_hop_tool_and_router() {
     let app = Peer::start(&built("embedded")).await;
     let stranger = Client::new(app.url.clone(), "alice");
     assert_eq!(stranger.with("cookie", "session=guess").status().await, 401);
+    assert_eq!(stranger.with("cookie", "session=example").status().await, 401);
     let answer = stranger
         .without("authorization")
         .with("cookie", "session=example")

@@ -37,7 +37,7 @@ async fn dead_slow_and_babbling_upstreams_cost_only_their_own_tools() {
             refusal(&alice.call(&format!("{name}__read"), json!({})).await),
             "upstream_unavailable"
         );
-        gateway.logs(&format!("upstream=\"{name}\"")).await;
+        gateway.logs(&format!("\"upstream\":\"{name}\"")).await;
     }
     gateway.logs("the licence file is missing").await;
 }

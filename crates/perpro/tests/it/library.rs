@@ -17,19 +17,8 @@ fn source(setup: &Setup, toml: &str) -> Source {
 }
 
 /// What differs by the way in, by the time, or by chance.
-const INCIDENTAL: [&str; 11] = [
-    "stream",
-    "seq",
-    "time",
-    "prev",
-    "call",
-    "micros",
-    "source",
-    "credential",
-    "approval",
-    "operation",
-    "detail",
-];
+const INCIDENTAL: [&str; 9] =
+    ["stream", "seq", "time", "prev", "call", "micros", "source", "credential", "detail"];
 
 #[tokio::test]
 async fn http_stdio_and_invoke_give_the_same_verdicts_and_the_same_evidence() {
@@ -112,11 +101,18 @@ async fn http_stdio_and_invoke_give_the_same_verdicts_and_the_same_evidence() {
                 .clone()
                 .into_iter()
                 .filter(|(key, _)| !INCIDENTAL.contains(&&**key))
+                .map(|(key, value)| {
+                    if ["approval", "operation"].contains(&&*key) {
+                        (key, json!("an id"))
+                    } else {
+                        (key, value)
+                    }
+                })
                 .collect()
         })
         .collect()
     };
-    assert_eq!(evidence("127.0.0.1").len(), 11);
+    assert_eq!(evidence("127.0.0.1").len(), 10);
     assert_eq!(evidence("stdio"), evidence("127.0.0.1"));
     assert_eq!(evidence("invoke"), evidence("127.0.0.1"));
     assert_eq!(gateway.run(&["evidence", "verify"]).await.code, 0);
@@ -195,6 +191,41 @@ async fn a_cancelled_call_returns_its_true_outcome() {
     too_late.cancel.cancel();
     assert!(matches!(call("own__finish", too_late).await, Outcome::Cancelled));
     assert_eq!(setup.records(&json!({ "tool": "own__finish", "kind": "decision" })).await.len(), 1);
+
+    let close = async {
+        tools.0.notified().await;
+        gateway.close().await
+    };
+    assert!(matches!(
+        tokio::join!(call("own__finish", Invocation::default()), close).0,
+        Outcome::Answered(_)
+    ));
+    assert_eq!(
+        setup.records(&json!({ "tool": "own__finish", "write": "committed" })).await.len(),
+        2
+    );
+}
+
+#[tokio::test]
+async fn what_a_server_did_is_never_told_as_not_run_or_as_done() {
+    let upstream = Mock::scripted(NEW, |seen| match () {
+        () if seen.calls("write") => Some(seen.error(503, 1, "half done")),
+        () => seen
+            .calls("read")
+            .then(|| seen.result(json!({ "resultType": "input_required", "requestState": "s" }))),
+    })
+    .await;
+    let (setup, toml) = (
+        Setup::new(""),
+        ["issuers.app.embedded = true\n", &upstream.toml("up"), &allow_all(&["app"])].concat(),
+    );
+    let gateway = Embedded::start(source(&setup, &toml)).await.unwrap();
+    let alice = gateway.vouch("app", &json!({ "sub": "alice", "exp": now() + 600 })).await.unwrap();
+    let call = |name| {
+        gateway.invoke(&alice, Request::call_tool(name, &json!({})).unwrap(), Invocation::default())
+    };
+    assert!(matches!(call("up__write").await, Ok(Outcome::Error { code: 1, .. })));
+    assert!(matches!(call("up__read").await, Ok(Outcome::InputRequired)));
 }
 
 #[tokio::test]
@@ -230,8 +261,9 @@ async fn limits_and_callers_are_checked_on_every_invocation() {
     assert!(setup.records(&json!({ "kind": "decision" })).await.is_empty());
     assert!(matches!(
         echo(&alice, Invocation { result_bytes: Some(500), ..usual() }).await,
-        Ok(Outcome::Refused(_))
+        Ok(Outcome::TooLarge)
     ));
+    setup.record(json!({ "tool": "own__echo", "outcome": "completed" })).await;
     assert!(
         matches!(gateway.invoke(&alice, Request::ListTools, usual()).await, Ok(Outcome::Answered(list)) if list.json().contains("own__echo"))
     );

@@ -12,8 +12,8 @@ async fn a_caller_and_an_upstream_each_have_their_allowance() {
     let toml = [
         "limits.calls_at_once = 2\n",
         &upstream.toml("up"),
-        &upstream.toml("narrow"),
-        "calls_at_once = 1\n",
+        &upstream.entry("narrow"),
+        "credential.from = 'none'\nread_only = '*'\ncalls_at_once = 1\n",
         &upstream.toml("slow"),
         "calls_per_second = 1\n",
         &allow_all(&["local"]),
@@ -49,6 +49,12 @@ async fn a_caller_and_an_upstream_each_have_their_allowance() {
     assert_eq!(said(&bob.call("up__read", json!({})).await), "done");
     running.iter().for_each(|call| call.abort());
     assert_eq!(said(&waiting.remove(0).await.unwrap()), "done");
+
+    // The write runs on at the upstream, so it still counts.
+    let (before, _again) = (upstream.calls().len(), hang(&alice, "up__write"));
+    until("another runs", async || upstream.calls().len() > before).await;
+    assert_eq!(cause(agent.call("up__read", json!({})).await).await, "caller_busy");
+    assert_eq!(gateway.try_trade(&token, &[]).await.0, 429);
 
     let first_refusal = async |tool| loop {
         let (before, answer) = (upstream.calls().len(), bob.call(tool, json!({})).await);
@@ -119,4 +125,33 @@ async fn honest_callers_are_served_through_a_flood_and_stalled_connections() {
         4900
     );
     assert_eq!(upstream.calls().len(), 100);
+}
+
+#[tokio::test]
+async fn one_callers_large_requests_cannot_fill_the_memory() {
+    let upstream = Mock::start().await;
+    let gateway = Gateway::start(&(upstream.toml("up") + &allow_all(&["local"]))).await;
+    let (token, mut stalled) = (gateway.mint("alice", &[]).await, Vec::new());
+    let head = format!(
+        "POST /mcp HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\nauthorization: Bearer {token}\r\ncontent-length: {}\r\n\r\n",
+        16 << 20
+    );
+    for _ in 0..10 {
+        let mut stream =
+            TcpStream::connect(gateway.origin.trim_start_matches("http://")).await.unwrap();
+        let _ = stream.write_all(&[head.as_bytes(), &vec![b' '; 15 << 20]].concat()).await;
+        stalled.push(stream);
+    }
+    gateway.record(json!({ "subject": "local:alice", "cause": "caller_busy" })).await;
+    assert!(upstream.calls().is_empty());
+    assert_eq!(
+        said(
+            &gateway
+                .person("bob")
+                .await
+                .call("up__read", json!({ "text": "x".repeat(1 << 20) }))
+                .await
+        ),
+        "done"
+    );
 }

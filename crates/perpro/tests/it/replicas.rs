@@ -101,6 +101,47 @@ async fn a_replica_that_cannot_know_of_revocations_refuses() {
     assert_eq!(bob.status().await, 401);
 }
 
+#[tokio::test]
+async fn a_busy_lagging_or_newer_database_misleads_no_replica() {
+    let (database, upstream) = (Database::start().await, Mock::start().await);
+    let store = database.store();
+    let [gateway] = replicas(&store, &(upstream.toml("up") + &allow_all(&["local"]))).await;
+    let (token, bob) = (gateway.mint("alice", &[]).await, gateway.person("bob").await);
+    let alice = gateway.client(&token);
+    assert_eq!((alice.status().await, bob.status().await), (200, 200));
+    sqlx::any::install_default_drivers();
+    let sql = sqlx::AnyPool::connect(&store).await.unwrap();
+
+    // Writers wait for the lock, as they would behind a replica that hangs.
+    let lock = sql
+        .begin_with("BEGIN; SELECT count(*) FROM pg_advisory_xact_lock(7065727072)")
+        .await
+        .unwrap();
+    let trades = futures_util::future::join_all((0..20).map(|_| gateway.try_trade(&token, &[])));
+    tokio::join!(trades, async {
+        tokio::time::sleep(Duration::from_millis(1500)).await;
+        assert_eq!(bob.status().await, 200);
+        lock.rollback().await.unwrap();
+    });
+
+    // A standby that lags takes over, and a revocation there gets a number that was seen before.
+    sqlx::raw_sql("UPDATE counters SET value = 9 WHERE name = 'changes'")
+        .execute(&sql)
+        .await
+        .unwrap();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(bob.status().await, 200);
+    let behind = "UPDATE counters SET value = 5 WHERE name = 'changes'; UPDATE tokens SET revoked = 1, revoked_in_change = 5 WHERE subject = 'local:bob'";
+    sqlx::raw_sql(behind).execute(&sql).await.unwrap();
+    until("Bob is refused", async || bob.status().await == 401).await;
+
+    sqlx::raw_sql("UPDATE counters SET value = 99 WHERE name = 'format'")
+        .execute(&sql)
+        .await
+        .unwrap();
+    until("it refuses", async || alice.status().await == 503).await;
+}
+
 const BUDGET: usize = 5;
 
 struct Load {

@@ -60,6 +60,7 @@ impl Setup {
     }
 
     pub(crate) fn write(&self, name: &str, content: &str) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path("new"), content).unwrap();
         std::fs::rename(self.path("new"), self.path(name)).unwrap();
     }
@@ -89,7 +90,12 @@ impl Setup {
     }
 
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_perpro"));
+        self.program(env!("CARGO_BIN_EXE_perpro"), arguments)
+    }
+
+    /// Another program, in the same surroundings.
+    pub(crate) fn program(&self, program: &str, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program);
         command
             .args(arguments)
             .current_dir(self.folder.path())

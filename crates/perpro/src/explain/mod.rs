@@ -1,4 +1,8 @@
+mod token;
+
+use std::io::IsTerminal;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Args;
 use perpro_core::{Access, Identity, Limits, Printable};
@@ -11,22 +15,26 @@ use crate::token::Who;
 use crate::{Common, Usage, output, verdict};
 
 #[derive(Args)]
-#[command(after_help = r#"Example:
+#[command(mut_arg("subject", |subject| subject.required(false).requires("What")), mut_group("Who", |who| who.requires("subject")))]
+#[command(after_help = r#"With no --subject, the caller is that of a token on standard input.
+
+Examples:
+  perpro explain < token.txt
   perpro explain --subject corp:alice --group corp:eng --tool tracker__create_issue --args '{"project":"Security"}'"#)]
 pub(crate) struct Explain {
     #[command(flatten)]
-    who: Who,
+    who: Option<Who>,
     /// The OAuth client, like corp:cursor
-    #[arg(long)]
+    #[arg(long, requires = "subject")]
     client: Option<String>,
     /// A scope of the token; may be repeated
-    #[arg(long = "scope", value_name = "SCOPE")]
+    #[arg(long = "scope", value_name = "SCOPE", requires = "subject")]
     scopes: Vec<String>,
     /// The token's claims, for conditions that read them
-    #[arg(long, value_name = "JSON", default_value = "{}")]
+    #[arg(long, value_name = "JSON", default_value = "{}", requires = "subject")]
     claims: String,
     #[command(flatten)]
-    what: What,
+    what: Option<What>,
     /// The call's arguments
     #[arg(long, value_name = "JSON", default_value = "{}")]
     args: String,
@@ -36,7 +44,7 @@ pub(crate) struct Explain {
 }
 
 #[derive(Args)]
-#[group(required = true, multiple = false)]
+#[group(multiple = false)]
 struct What {
     /// The tool, as upstream__name
     #[arg(long)]
@@ -80,22 +88,12 @@ fn object(text: &str, flag: &str) -> Result<Json, Usage> {
 }
 
 impl Explain {
-    pub(crate) fn run(self, common: &Common) -> anyhow::Result<ExitCode> {
+    pub(crate) async fn run(mut self, common: &Common) -> anyhow::Result<ExitCode> {
         let outline = common.outline()?;
-        let (target, arguments) = (self.target(&outline)?, object(&self.args, "--args")?);
-        object(&self.claims, "--claims")?;
-        let client = self
-            .client
-            .map(|client| outline.qualify(&client))
-            .transpose()
-            .map_err(Usage::of("--client"))?;
-        let caller = Identity {
-            client,
-            scopes: self.scopes,
-            claims: self.claims.into(),
-            ..self.who.identity(&outline)?
-        };
-
+        let target = self.what.as_ref().map(|what| self.target(what, &outline)).transpose()?;
+        let arguments = object(&self.args, "--args")?;
+        let Some(caller) = self.caller(common, &outline).await? else { return Ok(verdict(false)) };
+        let Some(target) = target else { return Ok(verdict(true)) };
         let standing = outline.policy.standing(&caller);
         let decided = standing.decide(&target, arguments.root());
         let (rule, reason) = decided.reason();
@@ -129,8 +127,38 @@ impl Explain {
         Ok(verdict(decided.effect() != Effect::Deny))
     }
 
-    fn target(&self, outline: &Outline) -> Result<Target, Usage> {
-        let What { tool, prompt, resource } = &self.what;
+    /// None if its token is refused.
+    async fn caller(
+        &mut self,
+        common: &Common,
+        outline: &Outline,
+    ) -> anyhow::Result<Option<Identity>> {
+        let Some(who) = self.who.take() else {
+            if std::io::stdin().is_terminal() {
+                output::remark("Paste a token, and press Enter:");
+            }
+            let token = crate::input::token(Duration::from_mins(10)).await;
+            let token = token
+                .ok_or_else(|| Usage("give a token on standard input, or --subject".into()))?;
+            return token::explain(common.load()?, &token, common.json).await;
+        };
+        object(&self.claims, "--claims")?;
+        let client = self
+            .client
+            .as_ref()
+            .map(|client| outline.qualify(client))
+            .transpose()
+            .map_err(Usage::of("--client"))?;
+        Ok(Some(Identity {
+            client,
+            scopes: self.scopes.clone(),
+            claims: self.claims.as_str().into(),
+            ..who.identity(outline)?
+        }))
+    }
+
+    fn target(&self, what: &What, outline: &Outline) -> Result<Target, Usage> {
+        let What { tool, prompt, resource } = what;
         let named = [
             (TargetKind::Tool, tool),
             (TargetKind::Prompt, prompt),
