@@ -8,6 +8,27 @@ pub(crate) const WRITE_TOOL: &str = "store";
 pub(crate) const HIDDEN_PREFIX: &str = "admin_";
 /// Every name in the large catalog has this, which tells it from other `name` members.
 pub(crate) const LARGE_MARK: &str = "_records_";
+/// Takes any JSON as `data`.
+pub(crate) const NESTED_TOOL: &str = "search_nested";
+/// Answers with more than a result may hold.
+pub(crate) const FLOOD_TOOL: &str = "flood";
+/// How many tools of a sized catalog come before the numbered ones.
+pub(crate) const FIXED_TOOLS: usize = 4;
+
+pub(crate) fn sized(count: usize) -> Value {
+    let mut nested = tool(NESTED_TOOL, "Takes any data.");
+    if let Some(Value::Object(properties)) = nested.pointer_mut("/inputSchema/properties") {
+        properties.insert("data".to_owned(), json!({}));
+    }
+    let names = [READ_TOOL, WRITE_TOOL, FLOOD_TOOL].map(String::from).into_iter();
+    let names = names.chain((FIXED_TOOLS..count).map(sized_name));
+    let describe = |name: String| tool(&name, &format!("Finds the records in the table {name}."));
+    names.map(describe).chain([nested]).collect()
+}
+
+pub(crate) fn sized_name(n: usize) -> String {
+    format!("search_table_{n:05}")
+}
 
 pub(crate) fn small() -> Value {
     let tool = |name| tool(name, "Answers with the text that it is given.");

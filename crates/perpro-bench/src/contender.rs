@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use crate::caller::Caller;
 use crate::process::{self, LOAD_CORE, Server, pinned};
+use crate::report::median;
 use crate::script::{self, Role};
 use crate::usage::Family;
 use crate::workload::Workload;
@@ -26,6 +27,17 @@ pub(crate) struct Sample {
     pub(crate) cpu_us_per_call: f64,
     pub(crate) median_latency_ms: f64,
     pub(crate) calls_per_second: f64,
+}
+
+impl Sample {
+    pub(crate) fn median(runs: &[Self]) -> Self {
+        let of = |figure: fn(&Self) -> f64| median(runs.iter().map(figure).collect());
+        Self {
+            cpu_us_per_call: of(|run| run.cpu_us_per_call),
+            median_latency_ms: of(|run| run.median_latency_ms),
+            calls_per_second: of(|run| run.calls_per_second),
+        }
+    }
 }
 
 /// The last line that the wrk script prints.

@@ -21,7 +21,8 @@ pub(crate) const UPSTREAM: &str = "bench";
 /// The only value of the `project` argument that the rule allows.
 pub(crate) const PROJECT: &str = "apollo";
 
-const CONFIG_FILE: &str = "perpro.toml";
+pub(crate) const READY_PATH: &str = "/.well-known/jwks.json";
+pub(crate) const CONFIG_FILE: &str = "perpro.toml";
 
 pub(crate) async fn start(
     binary: &Path,
@@ -33,25 +34,30 @@ pub(crate) async fn start(
     let address = free_address()?;
     fs::write(dir.join("jwks.json"), &issuer.jwks)?;
     fs::write(dir.join(CONFIG_FILE), config(address, upstream, workload))?;
-    let command = command(binary, dir, &["serve"]);
-    Server::start("perpro", command, dir, address, "/.well-known/jwks.json").await
+    let command = configured(pinned(CONTENDER_CORE, binary), dir, &["serve"]);
+    Server::start("perpro", command, dir, address, Some(READY_PATH)).await
 }
 
-pub(crate) async fn mint(binary: &Path, dir: &Path, subject: &str) -> Result<String> {
+pub(crate) async fn mint(
+    binary: &Path,
+    dir: &Path,
+    subject: &str,
+    options: &[&str],
+) -> Result<String> {
     #[derive(Deserialize)]
     struct Minted {
         token: String,
     }
     let args = ["token", "create", "--subject", subject, "--group", GROUP, "--json"];
-    let (command, limit) = (command(binary, dir, &args), Duration::from_secs(30));
+    let command = configured(pinned(CONTENDER_CORE, binary), dir, &[&args, options].concat());
+    let limit = Duration::from_secs(30);
     let printed = process::output("perpro token create", command, limit).await?;
     let minted: Minted =
         serde_json::from_str(&printed).context("perpro token create printed no token")?;
     Ok(minted.token)
 }
 
-fn command(binary: &Path, dir: &Path, args: &[&str]) -> Command {
-    let mut command = pinned(CONTENDER_CORE, binary);
+pub(crate) fn configured(mut command: Command, dir: &Path, args: &[&str]) -> Command {
     command.args(args).arg("--config").arg(dir.join(CONFIG_FILE));
     // These would override the file, and could point at someone's real state.
     for (name, _) in env::vars_os() {
@@ -62,8 +68,37 @@ fn command(binary: &Path, dir: &Path, args: &[&str]) -> Command {
     command
 }
 
+/// The settings and the issuer.
+pub(crate) fn usual_config(listen: SocketAddr, threads: u32) -> String {
+    let issuer = issuer::URL;
+    format!(
+        r#"listen = "{listen}"
+state_dir = "state"
+threads = {threads}
+
+[issuers.corp]
+url = "{issuer}"
+jwks_file = "jwks.json"
+audience = "{AUDIENCE}"
+claims = {{ groups = "groups" }}
+"#
+    )
+}
+
+pub(crate) fn usual_rule() -> String {
+    format!(
+        r#"[[rules]]
+name = "engineers"
+effect = "allow"
+groups = ["corp:{GROUP}", "local:{GROUP}"]
+tools = ["{UPSTREAM}__*"]
+when = 'args.project == "{PROJECT}"'
+"#
+    )
+}
+
 fn config(listen: SocketAddr, upstream: SocketAddr, workload: &Workload) -> String {
-    let (issuer, path) = (issuer::URL, workload.upstream_path());
+    let (usual, rule, path) = (usual_config(listen, 1), usual_rule(), workload.upstream_path());
     let hop =
         format!(r#"{{ kind = "token-exchange", token_url = "http://{upstream}{TOKEN_PATH}" }},"#);
     let credential = match workload.hops {
@@ -71,28 +106,13 @@ fn config(listen: SocketAddr, upstream: SocketAddr, workload: &Workload) -> Stri
         hops => format!(r#"{{ from = "caller", hops = [{}] }}"#, hop.repeat(hops as usize)),
     };
     let mut config = format!(
-        r#"listen = "{listen}"
-state_dir = "state"
-threads = 1
-
-[issuers.corp]
-url = "{issuer}"
-jwks_file = "jwks.json"
-audience = "{AUDIENCE}"
-claims = {{ groups = "groups" }}
-
+        r#"{usual}
 [upstreams.{UPSTREAM}]
 url = "http://{upstream}{path}"
 read_only = ["{READ_TOOL}", "search_*"]
 credential = {credential}
 
-[[rules]]
-name = "engineers"
-effect = "allow"
-groups = ["corp:{GROUP}", "local:{GROUP}"]
-tools = ["{UPSTREAM}__*"]
-when = 'args.project == "{PROJECT}"'
-"#
+{rule}"#
     );
     if workload.action == Action::List {
         config += &format!(

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use rustix::process::geteuid;
 
 use crate::process::{CONTENDER_CORE, Server, free_address, pinned};
 use crate::upstream::READY_PATH;
@@ -18,7 +19,11 @@ pub(crate) async fn start(dir: &Path, upstream: SocketAddr) -> Result<Server> {
     fs::write(dir.join("nginx.conf"), config)?;
     let mut command = pinned(CONTENDER_CORE, "nginx");
     command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(dir);
-    Server::start("nginx", command, dir, address, READY_PATH).await
+    if geteuid().is_root() {
+        // The account that a build would switch to may not exist here.
+        command.args(["-g", "user root;"]);
+    }
+    Server::start("nginx", command, dir, address, Some(READY_PATH)).await
 }
 
 pub(crate) fn version() -> Result<String> {

@@ -5,11 +5,13 @@ use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use hyper::{Request, StatusCode};
 use rustix::process::{Pid, Signal, kill_process};
+use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use crate::http;
@@ -20,13 +22,26 @@ pub(crate) const LOAD_CORE: &str = "1";
 
 const START_LIMIT: Duration = Duration::from_secs(30);
 const STOP_LIMIT: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_millis(20);
+const POLL: Duration = Duration::from_millis(2);
+
+/// Set when only answers count: nothing is then pinned, or waited for to settle.
+pub(crate) static UNTIMED: AtomicBool = AtomicBool::new(false);
 
 /// taskset replaces itself with the program, so the child's id is the program's.
 pub(crate) fn pinned(core: &str, program: impl AsRef<OsStr>) -> Command {
+    if UNTIMED.load(Ordering::Relaxed) {
+        return Command::new(program);
+    }
     let mut command = Command::new("taskset");
     command.args(["-c", core]).arg(program);
     command
+}
+
+/// Moves this process, which makes the load, off the gateway's core.
+pub(crate) async fn pin_self() -> Result<()> {
+    let mut command = Command::new("taskset");
+    command.args(["-a", "-p", "-c", LOAD_CORE, &std::process::id().to_string()]);
+    output("taskset", command, START_LIMIT).await.map(drop)
 }
 
 pub(crate) fn free_address() -> Result<SocketAddr> {
@@ -52,13 +67,14 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// Returns once a GET of `ready_path` answers 200. The output goes to `dir/NAME.log`.
+    /// Returns once a GET of `ready_path` answers 200, or without one, once it listens.
+    /// The output goes to `dir/NAME.log`.
     pub(crate) async fn start(
         name: &'static str,
         mut command: Command,
         dir: &Path,
         address: SocketAddr,
-        ready_path: &str,
+        ready_path: Option<&str>,
     ) -> Result<Self> {
         let log_path = dir.join(format!("{name}.log"));
         let log = File::create(&log_path)?;
@@ -76,16 +92,24 @@ impl Server {
         self.child.id()
     }
 
-    async fn ready(&mut self, path: &str) -> Result<()> {
+    async fn ready(&mut self, path: Option<&str>) -> Result<()> {
         let deadline = Instant::now() + START_LIMIT;
         loop {
             if let Some(status) = self.child.try_wait()? {
                 bail!("it ended ({status})");
             }
-            let answer = http::send(self.address, Request::get(path), String::new()).await;
-            match answer.map(|answer| answer.status()) {
+            let status = match path {
+                Some(path) => http::send(self.address, Request::get(path), String::new())
+                    .await
+                    .map(|answer| answer.status()),
+                None => TcpStream::connect(self.address)
+                    .await
+                    .map(|_| StatusCode::OK)
+                    .map_err(Into::into),
+            };
+            match status {
                 Ok(StatusCode::OK) => return Ok(()),
-                last => ensure!(Instant::now() < deadline, "GET {path} still gives {last:?}"),
+                last => ensure!(Instant::now() < deadline, "it still gives {last:?}"),
             }
             sleep(POLL).await;
         }

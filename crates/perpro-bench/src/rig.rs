@@ -1,21 +1,18 @@
 //! The processes of one workload, all fresh, so that none inherits another workload's heap.
 
-use std::env;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 
 use crate::caller::Caller;
 use crate::contender::Contender;
+use crate::drive::Until;
 use crate::issuer::Issuer;
-use crate::process::{LOAD_CORE, Server, free_address, pinned};
+use crate::process::Server;
 use crate::script::Role;
-use crate::upstream::READY_PATH;
 use crate::workload::{Client, Workload};
-use crate::{gateway, nginx};
-
-/// Fewer than the issuer's callers, because each takes a run of the command line.
-const MINTED_CALLERS: usize = 20;
+use crate::{gateway, lab, nginx};
 
 /// What all workloads share.
 pub(crate) struct Bench {
@@ -23,32 +20,58 @@ pub(crate) struct Bench {
     pub(crate) issuer: Issuer,
     pub(crate) seconds: u32,
     pub(crate) runs: u32,
+    /// Only answers count, so everything is small and short.
+    pub(crate) smoke: bool,
+    /// A Python that has FastMCP.
+    pub(crate) fastmcp: Option<PathBuf>,
+}
+
+impl Bench {
+    pub(crate) fn size(&self, full: usize) -> usize {
+        if self.smoke { full / 100 } else { full }
+    }
+
+    /// The tokens of the usual number of callers.
+    pub(crate) fn callers(&self) -> &[String] {
+        self.issuer.first(self.size(1000))
+    }
+
+    /// Fewer than the issuer's callers, because each takes a run of the command line.
+    pub(crate) fn minted_callers(&self) -> usize {
+        if self.smoke { 2 } else { 20 }
+    }
+
+    pub(crate) fn one_run(&self) -> Until {
+        if self.smoke {
+            Until::Calls(10)
+        } else {
+            Until::Elapsed(Duration::from_secs(self.seconds.into()))
+        }
+    }
 }
 
 /// The fields drop in order, so the upstream outlives its clients.
 pub(crate) struct Rig {
     pub(crate) nginx: Contender,
     pub(crate) perpro: Contender,
-    _upstream: Server,
+    pub(crate) upstream: Server,
 }
 
 impl Rig {
     pub(crate) async fn start(bench: &Bench, workload: &Workload, dir: &Path) -> Result<Self> {
-        let address = free_address()?;
-        let mut command = pinned(LOAD_CORE, env::current_exe()?);
-        command.args(["upstream", &address.to_string()]);
-        let upstream = Server::start("upstream", command, dir, address, READY_PATH).await?;
+        let upstream = lab::start_upstream(bench, dir, false).await?;
+        let address = upstream.address;
         let nginx = nginx::start(dir, address).await?;
         let perpro = gateway::start(&bench.perpro, dir, &bench.issuer, address, workload).await?;
 
         let mut callers = Vec::new();
         if workload.client == Client::Minted {
-            for n in 0..MINTED_CALLERS {
-                let token = gateway::mint(&bench.perpro, dir, &format!("agent{n:02}")).await?;
+            for n in 0..bench.minted_callers() {
+                let token = gateway::mint(&bench.perpro, dir, &format!("agent{n:02}"), &[]).await?;
                 callers.push(Caller::new(token));
             }
         } else {
-            callers.extend(bench.issuer.tokens.iter().cloned().map(Caller::new));
+            callers.extend(bench.callers().iter().cloned().map(Caller::new));
         }
         if workload.client == Client::Old {
             for caller in &mut callers {
@@ -59,7 +82,7 @@ impl Rig {
         Ok(Self {
             nginx: Contender::new(nginx, Role::Proxy, dir, workload, &callers)?,
             perpro: Contender::new(perpro, Role::Gateway, dir, workload, &callers)?,
-            _upstream: upstream,
+            upstream,
         })
     }
 }

@@ -98,9 +98,12 @@ fn arguments(filler: &str) -> Value {
     json!({ "project": gateway::PROJECT, "limit": 10, "text": format!("{FIRST_ID}{filler}") })
 }
 
-fn filler(argument_bytes: usize) -> String {
+pub(crate) fn filler(argument_bytes: usize) -> String {
     let room = argument_bytes - arguments("").to_string().len();
-    " The quick brown fox jumps over the lazy dog.".chars().cycle().take(room).collect()
+    let sentence = " The quick brown fox jumps over the lazy dog.";
+    let mut text = sentence.repeat(room.div_ceil(sentence.len()));
+    text.truncate(room);
+    text
 }
 
 fn lines(headers: impl IntoIterator<Item = (&'static str, impl AsRef<str>)>) -> String {

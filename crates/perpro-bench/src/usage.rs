@@ -1,12 +1,15 @@
 //! CPU time and memory, from `/proc`.
 
 use std::fs;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::param::clock_ticks_per_second;
 use rustix::process::Pid;
 use tokio::time::sleep;
+
+use crate::process::UNTIMED;
 
 // Fields of /proc/PID/stat, numbered as in proc(5).
 const STATE: usize = 3;
@@ -30,6 +33,18 @@ impl Family {
         Self(children.chain([parent]).collect())
     }
 
+    pub(crate) fn only(pid: u32) -> Self {
+        Self(vec![pid])
+    }
+
+    pub(crate) fn descriptors(&self) -> Result<usize> {
+        self.0.iter().map(|pid| Ok(fs::read_dir(format!("/proc/{pid}/fd"))?.count())).sum()
+    }
+
+    pub(crate) fn cpu_seconds(&self) -> Result<f64> {
+        Ok(self.ticks()? as f64 / clock_ticks_per_second() as f64)
+    }
+
     pub(crate) fn pids(&self) -> impl Iterator<Item = Pid> {
         self.0.iter().filter_map(|&pid| Pid::from_raw(pid.try_into().ok()?))
     }
@@ -37,6 +52,9 @@ impl Family {
     /// User plus system time once it stops growing, so that work put off until after the answers
     /// is charged to the run that caused it.
     pub(crate) async fn settled_cpu_seconds(&self) -> Result<f64> {
+        if UNTIMED.load(Ordering::Relaxed) {
+            return self.cpu_seconds();
+        }
         let deadline = Instant::now() + SETTLE_LIMIT;
         let mut ticks = self.ticks()?;
         loop {

@@ -28,6 +28,9 @@ pub(crate) struct Workload {
     pub(crate) hops: u32,
     pub(crate) connections: u32,
     pub(crate) figure: Figure,
+    /// The most that the figure should be, as a multiple of nginx's or of one sync.
+    pub(crate) target: f64,
+    pub(crate) with_fastmcp: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,34 +68,48 @@ impl Name {
             hops: 0,
             connections: 64,
             figure: Figure::Cpu,
+            target: 2.0,
+            with_fastmcp: false,
         };
         let write = Workload {
             title: "Small write call, 256 connections",
             action: Action::Call { tool: WRITE_TOOL, argument_bytes: 200 },
             connections: 256,
+            target: 2.5,
             ..read
         };
         match self {
-            Self::Read => read,
-            Self::Chain => {
-                Workload { title: "Small read call, warm three-hop chain", hops: 3, ..read }
-            }
-            Self::Minted => {
-                Workload { title: "Small read call, minted token", client: Client::Minted, ..read }
-            }
-            Self::OldClient => {
-                Workload { title: "Small read call, older client", client: Client::Old, ..read }
-            }
+            Self::Read => Workload { with_fastmcp: true, ..read },
+            Self::Chain => Workload {
+                title: "Small read call, warm three-hop chain",
+                hops: 3,
+                target: 2.2,
+                ..read
+            },
+            Self::Minted => Workload {
+                title: "Small read call, minted token",
+                client: Client::Minted,
+                target: 2.2,
+                ..read
+            },
+            Self::OldClient => Workload {
+                title: "Small read call, older client",
+                client: Client::Old,
+                target: 2.2,
+                ..read
+            },
             Self::Write => write,
             Self::Large => Workload {
                 title: "64 KiB each way, 16 connections",
                 action: Action::Call { tool: READ_TOOL, argument_bytes: 64 * 1024 },
+                target: 2.5,
                 connections: 16,
                 ..read
             },
             Self::List => Workload {
                 title: "List 500 tools, half of them hidden",
                 action: Action::List,
+                target: 1.0,
                 connections: 16,
                 ..read
             },
@@ -105,12 +122,14 @@ impl Name {
                 title: "One connection, read call",
                 connections: 1,
                 figure: Figure::Latency,
+                target: 1.2,
                 ..read
             },
             Self::WriteLatency => Workload {
                 title: "One connection, write call",
                 connections: 1,
                 figure: Figure::LatencyBesideSync,
+                target: 1.2,
                 ..write
             },
             Self::Memory => Workload { title: "Memory", figure: Figure::Memory, ..read },
