@@ -231,7 +231,7 @@ impl Asked {
     }
 
     pub(crate) fn standing(&self) -> Standing<'_> {
-        self.gateway.policy.standing(self.identity())
+        self.gateway.policy.remembered_standing(self.identity(), self.visit.caller.memo())
     }
 
     /// The session of an older client.

@@ -158,9 +158,12 @@ impl Engine {
         if !self.changes.is_stale() {
             return Ok(());
         }
+        // On a busy machine a look can take longer than it stays fresh.
+        let asked = Instant::now();
         let look = async {
             let mut seen = self.changes.seen.lock().await;
-            if self.changes.is_stale() { self.look(&mut seen).await } else { Ok(()) }
+            let age = asked.saturating_duration_since(self.changes.view.read().polled);
+            if age > LONGEST_STALE { self.look(&mut seen).await } else { Ok(()) }
         };
         match Box::pin(tokio::time::timeout(LOOK_PATIENCE, look)).await {
             Ok(Ok(())) => Ok(()),

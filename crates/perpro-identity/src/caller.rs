@@ -25,6 +25,7 @@ struct Verified {
     expires: Timestamp,
     proof: Proof,
     realm: Realm,
+    rules: perpro_core::Memo,
 }
 
 /// Who believed it: a verifier, and the fingerprint of an issuer's profile.
@@ -71,6 +72,7 @@ impl Caller {
             expires,
             proof,
             realm,
+            rules: Default::default(),
         }))
     }
 
@@ -124,6 +126,12 @@ impl Caller {
     pub fn may_predate(&self, moment: Timestamp) -> bool {
         !matches!(self.proof(), Proof::Minted | Proof::Deployment)
             && self.0.issued.is_none_or(|issued| issued.duration_since(moment) <= LEEWAY)
+    }
+
+    /// For the rules that match its identity.
+    #[doc(hidden)]
+    pub fn memo(&self) -> &perpro_core::Memo {
+        &self.0.rules
     }
 
     /// The expiry that the credential states.

@@ -1,12 +1,18 @@
 use std::collections::BTreeMap;
+use std::sync::{Arc, PoisonError, RwLock};
 
-use perpro_core::{Digest, Identity, Name, Principal};
+use perpro_core::{Digest, Id, Identity, Memo, Name, Principal};
 use perpro_wire::Node;
 
 use crate::condition::Facts;
 use crate::{Bounds, ConditionError, Effect, Rule, Target, TargetKind};
 
+/// Sets of rules are bits, remembered for each caller, target and upstream, so that a call pays only
+/// for the rules that concern it.
 pub struct Policy {
+    id: Id,
+    /// By upstream and kind, the `allow` rules that could match there.
+    reaching: RwLock<BTreeMap<String, [Vec<u64>; 3]>>,
     rules: Vec<Rule>,
     /// The upstreams that serve only some workspaces.
     confined: BTreeMap<String, Vec<Name>>,
@@ -73,7 +79,9 @@ pub enum Explanation {
 pub struct Standing<'a> {
     policy: &'a Policy,
     caller: &'a Identity,
-    rules: Vec<(usize, &'a Rule)>,
+    /// For the whole lineage. This caller's start at `start`.
+    bits: Arc<[u64]>,
+    start: usize,
     /// A delegated call must pass as each of its ancestors too.
     parent: Option<Box<Standing<'a>>>,
 }
@@ -81,7 +89,7 @@ pub struct Standing<'a> {
 impl Policy {
     /// `hash` names this set of rules in the evidence.
     pub fn new(rules: Vec<Rule>, hash: Digest, confined: BTreeMap<String, Vec<Name>>) -> Self {
-        Self { rules, confined, hash }
+        Self { id: Id::generate(), reaching: RwLock::default(), rules, confined, hash }
     }
 
     pub fn hash(&self) -> Digest {
@@ -96,14 +104,52 @@ impl Policy {
         &self.rules
     }
 
+    fn bits(&self, has: impl Fn(&Rule) -> bool) -> impl Iterator<Item = u64> {
+        self.rules.chunks(64).map(move |rules| {
+            rules.iter().rev().fold(0, |word, rule| word << 1 | u64::from(has(rule)))
+        })
+    }
+
     pub fn standing<'a>(&'a self, caller: &'a Identity) -> Standing<'a> {
-        let rules = self
-            .rules
-            .iter()
-            .enumerate()
-            .filter(|(_, rule)| rule.who.check(caller, rule.effect).is_ok());
-        let parent = caller.parent.as_deref().map(|parent| Box::new(self.standing(parent)));
-        Standing { policy: self, caller, rules: rules.collect(), parent }
+        self.remembered_standing(caller, &Memo::default())
+    }
+
+    /// `memo` must serve this identity alone.
+    pub fn remembered_standing<'a>(&'a self, caller: &'a Identity, memo: &Memo) -> Standing<'a> {
+        let own =
+            |caller: &'a Identity| self.bits(|rule| rule.who.check(caller, rule.effect).is_ok());
+        self.stand(caller, memo.get(self.id, || caller.lineage().flat_map(own).collect()), 0)
+    }
+
+    fn stand<'a>(&'a self, caller: &'a Identity, bits: Arc<[u64]>, start: usize) -> Standing<'a> {
+        let next = start + self.rules.len().div_ceil(64);
+        let parent =
+            caller.parent.as_deref().map(|parent| Box::new(self.stand(parent, bits.clone(), next)));
+        Standing { policy: self, caller, bits, start, parent }
+    }
+
+    fn allows_at(&self, upstream: &str, kind: TargetKind, among: &[u64]) -> bool {
+        let meets = |kinds: &[Vec<u64>; 3]| {
+            kinds
+                .get(kind as usize)
+                .is_some_and(|bits| bits.iter().zip(among).any(|(a, b)| a & b != 0))
+        };
+        if let Some(kinds) =
+            self.reaching.read().unwrap_or_else(PoisonError::into_inner).get(upstream)
+        {
+            return meets(kinds);
+        }
+        let kinds = [TargetKind::Tool, TargetKind::Prompt, TargetKind::Resource].map(|kind| {
+            self.bits(|rule| rule.effect == Effect::Allow && rule.what.reaches(upstream, kind))
+                .collect()
+        });
+        meets(
+            self.reaching
+                .write()
+                .unwrap_or_else(PoisonError::into_inner)
+                .entry(upstream.into())
+                .or_insert(kinds),
+        )
     }
 
     pub fn explain(
@@ -134,6 +180,22 @@ fn holds(rule: &Rule, facts: &Facts<'_>) -> Result<bool, ConditionError> {
 }
 
 impl<'a> Standing<'a> {
+    fn own(&self) -> &[u64] {
+        self.bits
+            .get(self.start..self.start + self.policy.rules.len().div_ceil(64))
+            .unwrap_or_default()
+    }
+
+    /// This caller's rules that are among these, in order.
+    fn rules(&self, among: &[u64]) -> impl Iterator<Item = &'a Rule> {
+        let words =
+            self.own().iter().zip(among).map(|(a, b)| a & b).zip(self.policy.rules.chunks(64));
+        words.flat_map(|(word, rules)| {
+            let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.checked_sub(1)?));
+            rests.filter_map(move |rest| rules.get(rest.trailing_zeros() as usize))
+        })
+    }
+
     pub fn decide(&self, target: &Target, arguments: Node<'_>) -> Verdict<'a> {
         let mut holds = Vec::new();
         match self.judge(target, Some(arguments), &mut holds) {
@@ -153,13 +215,10 @@ impl<'a> Standing<'a> {
 
     /// Whether it is worth asking this upstream what it has of this kind.
     pub fn reaches(&self, upstream: &str, kind: TargetKind) -> bool {
-        let allows = |(_, rule): &(usize, &Rule)| {
-            rule.effect == Effect::Allow && rule.what.reaches(upstream, kind)
-        };
         let within =
             |mandate| Bounds::of(mandate).is_some_and(|bounds| bounds.reaches(upstream, kind));
         self.serves(upstream)
-            && self.rules.iter().any(allows)
+            && self.policy.allows_at(upstream, kind, self.own())
             && self.caller.mandate.as_deref().is_none_or(within)
             && self.parent.as_ref().is_none_or(|parent| parent.reaches(upstream, kind))
     }
@@ -168,17 +227,15 @@ impl<'a> Standing<'a> {
     pub fn key(&self) -> Digest {
         let mandate = self.caller.mandate.as_deref();
         let personal = self
-            .rules
-            .iter()
-            .filter_map(|(_, rule)| rule.when.as_ref())
+            .rules(self.own())
+            .filter_map(|rule| rule.when.as_ref())
             .any(|when| when.reads_caller())
             || mandate.and_then(Bounds::of).is_some_and(Bounds::reads_caller);
         let caller = if personal { format!("{:?}", self.caller) } else { String::new() };
         let terms = mandate
             .map(|mandate| format!("{:?}", (&mandate.terms.tools, &mandate.terms.when)))
             .unwrap_or_default();
-        let places: Vec<u8> =
-            self.rules.iter().flat_map(|(place, _)| place.to_le_bytes()).collect();
+        let places: Vec<u8> = self.own().iter().flat_map(|word| word.to_le_bytes()).collect();
         let parent = self.parent.as_ref().map(|parent| parent.key()).unwrap_or_default();
         let (workspace, read_only) =
             (self.caller.workspace.as_str(), [u8::from(self.is_read_only())]);
@@ -235,7 +292,10 @@ impl<'a> Standing<'a> {
     fn by_rules(&self, facts: &Facts<'_>, held_by: &mut Vec<&'a Rule>) -> Verdict<'a> {
         let Facts { target, arguments, .. } = *facts;
         let (mut allowed, mut failed) = (None, None);
-        for &(_, rule) in self.rules.iter().filter(|(_, rule)| rule.covers(target)) {
+        let covering = target
+            .covered_by
+            .get(self.policy.id, || self.policy.bits(|rule| rule.covers(target)).collect());
+        for rule in self.rules(&covering) {
             let open =
                 arguments.is_none() && rule.when.as_ref().is_some_and(|when| when.reads_call());
             match (holds(rule, facts), rule.effect) {

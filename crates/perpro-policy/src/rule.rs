@@ -108,8 +108,8 @@ impl What {
         require("upstreams", &self.upstreams, |upstream| upstream == target.upstream())?;
         let (field, patterns) = self.patterns(target.kind());
         let named = patterns.is_some_and(|patterns| {
-            let loose = target.loose_name.as_deref().filter(|_| effect != Effect::Allow);
-            patterns.matches(target.full_name()) || loose.is_some_and(|name| patterns.matches(name))
+            let mut loose = target.loose_names.iter().filter(|_| effect != Effect::Allow);
+            patterns.matches(target.full_name()) || loose.any(|name| patterns.matches(name))
         });
         if !named && !self.names_nothing() {
             return Err(field);

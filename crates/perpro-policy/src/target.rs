@@ -1,4 +1,4 @@
-use perpro_core::{Access, SEPARATOR};
+use perpro_core::{Access, Memo, SEPARATOR};
 
 use crate::uri;
 
@@ -26,9 +26,10 @@ pub struct Target {
     /// `upstream__name`.
     full_name: String,
     /// For a resource.
-    pub(crate) loose_name: Option<String>,
+    pub(crate) loose_names: Vec<String>,
     upstream_len: usize,
     access: Access,
+    pub(crate) covered_by: Memo,
 }
 
 impl Target {
@@ -42,8 +43,13 @@ impl Target {
 
     /// `None` for a URI that a server could resolve to somewhere other than it seems to point.
     pub fn resource(upstream: &str, uri: &str) -> Option<Self> {
+        // A browser's parser, which many servers use, mends what is no URI by the letter.
+        let mended = url::Url::parse(uri).ok();
+        let readings = [uri].into_iter().chain(mended.as_ref().map(url::Url::as_str));
         (!uri::misleads(uri)).then(|| Self {
-            loose_name: Some([upstream, SEPARATOR, &uri::loose(uri)].concat()),
+            loose_names: readings
+                .map(|uri| [upstream, SEPARATOR, &uri::loose(uri)].concat())
+                .collect(),
             ..Self::new(TargetKind::Resource, upstream, &uri::exact(uri), Access::Read)
         })
     }
@@ -52,9 +58,10 @@ impl Target {
         Self {
             kind,
             full_name: [upstream, SEPARATOR, name].concat(),
-            loose_name: None,
+            loose_names: Vec::new(),
             upstream_len: upstream.len(),
             access,
+            covered_by: Memo::default(),
         }
     }
 

@@ -33,7 +33,7 @@ const LAST_WORD: Duration = Duration::from_secs(60);
 pub(crate) struct Flight {
     exchange: Exchange<Kept>,
     pub(super) receipt: Receipt,
-    /// At the upstream's gate. A write keeps it for as long as it runs, even if its caller leaves.
+    /// At the upstream's gate. A built-in write keeps it until it ends, even if its caller leaves.
     pub(super) place: Option<tokio::sync::OwnedSemaphorePermit>,
     timeout: Duration,
     /// What an old server waits to hear from a new client, by key.

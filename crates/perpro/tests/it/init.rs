@@ -132,17 +132,16 @@ async fn a_file_that_cannot_be_imported_is_named_and_nothing_is_written() {
 #[tokio::test]
 async fn a_live_check_lists_reads_and_writes_and_warns_of_a_way_round() {
     let open = Mock::start().await;
-    open.offer([tool("get"), tool("put\u{1b}[2J")]);
+    open.offer([tool("read"), tool("put\u{1b}[2J")]);
     let closed = Mock::scripted(NEW, |seen| {
         seen.header("authorization").is_none().then(|| Answer::status(401))
     })
     .await;
-    let toml = [("open", &open), ("closed", &closed)].map(|(name, mock)| {
-        mock.entry(name) + "read_only = ['get']\ncredential.from = 'assertion'\n"
-    });
+    let toml = [("open", &open), ("closed", &closed)]
+        .map(|(name, mock)| mock.entry(name) + "credential.from = 'assertion'\n");
     let output = Setup::new(&toml.concat()).run(&["check", "--live"]).await;
     assert_eq!(output.code, 0, "{output:?}");
-    assert_contains(&output.stdout, "reads   open__get\n  writes  ");
+    assert_contains(&output.stdout, "reads   open__read\n  writes  ");
     assert_contains(&output.stderr, "`open` answers with no credential");
     assert!(!output.stderr.contains("closed") && !output.stdout.contains('\u{1b}'));
 }
@@ -249,7 +248,7 @@ async fn the_schema_has_exactly_the_settings_that_are_read() {
     for kind in schema["$defs"]["hop"]["properties"]["kind"]["enum"].as_array().unwrap() {
         of_hops.extend(
             known(&format!(
-                "{upstream}credential = {{ from = 'caller', hops = [{{ kind = {kind}, ? }}] }}"
+                "{upstream}credential = {{ from = 'caller', hops = [{{ kind = {kind}, tenant = 't', scope = 's', ? }}] }}"
             ))
             .await,
         );

@@ -192,6 +192,8 @@ async fn a_cancelled_call_returns_its_true_outcome() {
     assert!(matches!(call("own__finish", too_late).await, Outcome::Cancelled));
     assert_eq!(setup.records(&json!({ "tool": "own__finish", "kind": "decision" })).await.len(), 1);
 
+    // An earlier tool has left word that it began.
+    tools.0.notified().await;
     let close = async {
         tools.0.notified().await;
         gateway.close().await

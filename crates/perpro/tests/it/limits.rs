@@ -12,8 +12,8 @@ async fn a_caller_and_an_upstream_each_have_their_allowance() {
     let toml = [
         "limits.calls_at_once = 2\n",
         &upstream.toml("up"),
-        &upstream.entry("narrow"),
-        "credential.from = 'none'\nread_only = '*'\ncalls_at_once = 1\n",
+        &upstream.toml("narrow"),
+        "calls_at_once = 1\n",
         &upstream.toml("slow"),
         "calls_per_second = 1\n",
         &allow_all(&["local"]),
@@ -40,6 +40,8 @@ async fn a_caller_and_an_upstream_each_have_their_allowance() {
     let running = [hang(&alice, "up__write"), hang(&alice, "narrow__write")];
     until("both run", async || upstream.calls().len() == 2).await;
     assert_eq!(cause(agent.call("up__read", json!({})).await).await, "caller_busy");
+    assert_eq!(gateway.try_trade(&token, &[]).await.0, 429);
+
     // One waits for the upstream, and there is no room for another.
     let (refused, _, mut waiting) =
         futures_util::future::select_all([hang(&bob, "narrow__read"), hang(&bob, "narrow__read")])
@@ -49,12 +51,6 @@ async fn a_caller_and_an_upstream_each_have_their_allowance() {
     assert_eq!(said(&bob.call("up__read", json!({})).await), "done");
     running.iter().for_each(|call| call.abort());
     assert_eq!(said(&waiting.remove(0).await.unwrap()), "done");
-
-    // The write runs on at the upstream, so it still counts.
-    let (before, _again) = (upstream.calls().len(), hang(&alice, "up__write"));
-    until("another runs", async || upstream.calls().len() > before).await;
-    assert_eq!(cause(agent.call("up__read", json!({})).await).await, "caller_busy");
-    assert_eq!(gateway.try_trade(&token, &[]).await.0, 429);
 
     let first_refusal = async |tool| loop {
         let (before, answer) = (upstream.calls().len(), bob.call(tool, json!({})).await);

@@ -130,7 +130,7 @@ async fn every_configuration_passes_check_and_fits_the_schema() {
 fn installed(setup: Setup) -> Setup {
     setup.write(
         "bin/uvx",
-        &format!("#!/bin/sh\nexec '{}'\n", in_repository(".tools/py-old/bin/mcp-server-git")),
+        &format!("#!/bin/sh\nexec '{}'\n", in_repository(".tools/py-new/bin/mcp-server-git")),
     );
     std::fs::set_permissions(setup.path("bin/uvx"), PermissionsExt::from_mode(0o755)).unwrap();
     symlink(env!("CARGO_BIN_EXE_perpro"), setup.path("bin/perpro")).unwrap();

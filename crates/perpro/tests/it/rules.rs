@@ -298,6 +298,7 @@ resources = ["file:///closed/*", "up__https://wiki.example/hr"]
         "FILE:///closed/b",
         "file://localhost/closed/b",
         "file:/closed/b",
+        "file:closed/b",
         "file:////closed//b",
         "file:///%63losed%2Fb",
         "https://wiki.example/hr/",
@@ -342,4 +343,31 @@ async fn no_schema_makes_a_check_endless() {
     assert_eq!(refusal(&alice.call("up__long", json!({})).await), "invalid_arguments");
     assert!(upstream.calls().is_empty());
     assert_eq!(said(&alice.call("up__doubling", json!({ "a": {} })).await), "done");
+}
+
+#[tokio::test]
+async fn any_one_of_many_rules_decides_for_its_own_caller_and_tool() {
+    let upstream = Mock::start().await;
+    upstream.offer((0..130).map(|number| tool(&format!("t{number}"))));
+    let rule = |number| {
+        format!(
+            "[[rules]]\nname = 'r{number}'\neffect = 'allow'\nsubjects = ['local:p{}']\ntools = ['up__t{number}']\n",
+            number % 3
+        )
+    };
+    let gateway =
+        Gateway::start(&(upstream.toml("up") + &(0..130).map(rule).collect::<String>())).await;
+    let token = gateway.mint("p0", &[]).await;
+    let hers: std::collections::BTreeSet<_> =
+        (0..130).step_by(3).map(|number| format!("up__t{number}")).collect();
+    for client in [gateway.client(&token), gateway.client(&gateway.trade(&token, &[]).await)] {
+        assert_eq!(
+            client.tools().await.into_iter().collect::<std::collections::BTreeSet<_>>(),
+            hers
+        );
+        assert_eq!(client.call("up__t64", json!({})).await["error"]["code"], -32602);
+    }
+    assert!(upstream.calls().is_empty());
+    gateway.client(&token).call("up__t129", json!({})).await;
+    gateway.record(json!({ "kind": "decision", "rule": "r129" })).await;
 }
