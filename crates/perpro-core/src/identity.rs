@@ -8,6 +8,7 @@ use crate::{Digest, LOCAL, Mandate, Name, Qualified};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Principal {
+    /// A person or an agent.
     Subject(Qualified),
     /// No person. `key` tells one value of its token from the next.
     Deployment {
@@ -37,15 +38,21 @@ impl Principal {
 /// Minted tokens are stored in this form, so a new field needs a default.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Identity {
+    /// Whose authority is used.
     pub principal: Principal,
     /// For display only.
     pub name: Option<String>,
     /// Outermost first.
     pub actors: Vec<Qualified>,
+    /// The OAuth client that presented the token.
     pub client: Option<Qualified>,
+    /// The tenant.
     pub workspace: Name,
+    /// The piece of work, such as a ticket.
     pub context: Option<Name>,
+    /// The subject's.
     pub groups: Vec<Qualified>,
+    /// The token's.
     pub scopes: Vec<String>,
     /// The issuer's claims, as the text of a JSON object.
     pub claims: Box<str>,
@@ -63,6 +70,7 @@ impl Identity {
         Self::of(Principal::Subject(subject), workspace)
     }
 
+    /// Like [`Self::new`], for any principal.
     pub fn of(principal: Principal, workspace: Name) -> Self {
         let (name, actors, client, context, groups, scopes, minter, mandate, parent) =
             Default::default();
@@ -82,6 +90,7 @@ impl Identity {
         }
     }
 
+    /// `None` for a deployment token.
     pub fn subject(&self) -> Option<&Qualified> {
         match &self.principal {
             Principal::Subject(subject) => Some(subject),
@@ -89,6 +98,7 @@ impl Identity {
         }
     }
 
+    /// The name of the subject's issuer.
     pub fn issuer(&self) -> Option<&str> {
         self.subject().map(Qualified::issuer)
     }
@@ -118,6 +128,7 @@ impl Identity {
         self.mandates().find_map(|mandate| mandate.terms.objective.as_deref())
     }
 
+    /// Whose sessions, processes and handles it may use.
     pub fn owner(&self) -> Owner {
         self.owner_under(self.mandates().next())
     }
@@ -142,6 +153,7 @@ impl Identity {
 pub struct Owner(Digest);
 
 impl Owner {
+    /// The same for the same owner, in any process.
     pub fn as_bytes(&self) -> &[u8; 32] {
         self.0.as_bytes()
     }

@@ -10,14 +10,18 @@ pub struct Terms {
     pub objective: Option<String>,
     /// Globs over `upstream__name`.
     pub tools: Option<Vec<String>>,
+    /// A condition that every call must meet.
     pub when: Option<String>,
+    /// How many calls it and its descendants may make.
     pub max_calls: Option<u32>,
 }
 
 /// Terms as one token carries them. It ends with that token, whose id it has.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Mandate {
+    /// That of the token that carries it.
     pub id: String,
+    /// What it narrows the token to.
     #[serde(flatten)]
     pub terms: Terms,
     #[serde(skip)]

@@ -9,14 +9,19 @@ pub const LOCAL: &str = "local";
 pub const DELEGATE: &str = "delegate";
 const LONGEST: usize = 1024;
 
+/// Why a text is no name.
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 pub enum NameError {
+    /// There is nothing in it.
     #[error("it is empty")]
     Empty,
+    /// It has too many bytes.
     #[error("it is longer than {LONGEST} bytes")]
     TooLong,
+    /// It holds a control character.
     #[error("it holds a control character")]
     Control,
+    /// It has no `issuer:` in front.
     #[error("it is not written `issuer:id`")]
     Unqualified,
 }
@@ -27,6 +32,7 @@ pub enum NameError {
 pub struct Name(Box<str>);
 
 impl Name {
+    /// Fails for a text that is empty, too long or holds a control character.
     pub fn new(text: &str) -> Result<Self, NameError> {
         check(text).map(|()| Self(text.into()))
     }
@@ -36,6 +42,7 @@ impl Name {
         Self("default".into())
     }
 
+    /// The name.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -49,6 +56,7 @@ impl Name {
 pub struct Qualified(Box<str>);
 
 impl Qualified {
+    /// Joins the two, each of which must be a name.
     pub fn new(issuer: &str, id: &str) -> Result<Self, NameError> {
         if issuer.contains(':') || check(issuer).is_err() {
             return Err(NameError::Unqualified);
@@ -56,19 +64,23 @@ impl Qualified {
         check(id).map(|()| Self([issuer, ":", id].concat().into()))
     }
 
+    /// Reads `issuer:id`.
     pub fn parse(text: &str) -> Result<Self, NameError> {
         let (issuer, id) = text.split_once(':').ok_or(NameError::Unqualified)?;
         Self::new(issuer, id)
     }
 
+    /// What follows the issuer.
     pub fn id(&self) -> &str {
         self.0.split_once(':').map_or("", |(_, id)| id)
     }
 
+    /// The issuer's name in the configuration.
     pub fn issuer(&self) -> &str {
         self.0.split(':').next().unwrap_or_default()
     }
 
+    /// `issuer:id`.
     pub fn as_str(&self) -> &str {
         &self.0
     }

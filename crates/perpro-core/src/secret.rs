@@ -8,10 +8,12 @@ use secrecy::{ExposeSecret, SecretString};
 pub struct Secret(Arc<SecretString>);
 
 impl Secret {
+    /// Takes the text out of sight.
     pub fn new(text: impl Into<String>) -> Self {
         Self(Arc::new(text.into().into()))
     }
 
+    /// The text itself, to be sent where it belongs.
     pub fn expose(&self) -> &str {
         self.0.expose_secret()
     }
