@@ -54,10 +54,13 @@ impl View {
     fn add(&mut self, cutoffs: Vec<Cutoff>) {
         for cutoff in cutoffs.into_iter().filter(|cutoff| cutoff.kind != HOLDINGS) {
             let alike = self.cutoffs.entry(cutoff.name.clone()).or_default();
-            alike.retain(|other| {
-                (&other.kind, &other.workspace) != (&cutoff.kind, &cutoff.workspace)
-            });
-            alike.push(cutoff);
+            let same = |other: &&mut Cutoff| {
+                (&other.kind, &other.workspace) == (&cutoff.kind, &cutoff.workspace)
+            };
+            match alike.iter_mut().find(same) {
+                Some(known) => known.at = known.at.max(cutoff.at),
+                None => alike.push(cutoff),
+            }
         }
     }
 
@@ -193,12 +196,14 @@ impl Engine {
         let (started, change) = (Instant::now(), store.changes().await?);
         if change != *seen || doubt {
             // After a failover, new changes can have numbers that were seen before.
-            let since = if change < *seen { 0 } else { *seen };
-            let mut holdings = store.cutoffs_since(since).await?;
-            holdings.retain(|cutoff| cutoff.kind == HOLDINGS);
-            let since = if doubt { 0 } else { since };
-            let (revoked, cutoffs) =
+            let since = if change < *seen || doubt { 0 } else { *seen };
+            let (revoked, mut cutoffs) =
                 (store.revoked_since(since).await?, store.cutoffs_since(since).await?);
+            let mut holdings: Vec<_> =
+                cutoffs.extract_if(.., |cutoff| cutoff.kind == HOLDINGS).collect();
+            // Of all that there ever were, those from before the last look and any skew are in force.
+            let recent = view.read().polled.elapsed() + Duration::from_secs(30);
+            holdings.retain(|changed| since > 0 || changed.at > Timestamp::now() - recent);
             {
                 let (mut view, now) = (view.write(), Timestamp::now());
                 view.revoked.retain(|_, expires| *expires > now);

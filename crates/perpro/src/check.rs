@@ -123,7 +123,10 @@ impl Check {
                     setup.sql, setup.pg_hba
                 ))?;
             }
-            output::say(format_args!("\nThe configuration is valid, with {rules} rules."))?;
+            output::say(format_args!(
+                "\nThe configuration is valid, with {rules} rule{}.",
+                if rules == 1 { "" } else { "s" }
+            ))?;
             let tests = || lines.iter().filter(|line| line.kind == "test");
             if let all @ 1.. = tests().count() {
                 output::say(format_args!(

@@ -41,6 +41,9 @@ pub(crate) struct Explain {
     /// What the tool's trusted hints make it [default: by read_only alone]
     #[arg(long, value_parser = ["read", "write", "destructive"])]
     access: Option<String>,
+    /// Taken only so that it is not repeated in an error.
+    #[arg(hide = true)]
+    token: Vec<String>,
 }
 
 #[derive(Args)]
@@ -89,6 +92,11 @@ fn object(text: &str, flag: &str) -> Result<Json, Usage> {
 
 impl Explain {
     pub(crate) async fn run(mut self, common: &Common) -> anyhow::Result<ExitCode> {
+        if !self.token.is_empty() {
+            return Err(
+                Usage("give a token on standard input, where others cannot see it".into()).into()
+            );
+        }
         let outline = common.outline()?;
         let target = self.what.as_ref().map(|what| self.target(what, &outline)).transpose()?;
         let arguments = object(&self.args, "--args")?;

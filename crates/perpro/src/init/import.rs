@@ -10,7 +10,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use toml_writer::{ToTomlKey, ToTomlValue};
 
-use super::references::{References, Written, fill_in, sounds_secret};
+use super::references::{References, Written, fill_in};
+use super::secrets::{is_harmless, names_credential, sounds_secret};
 
 const WHERE: &str =
     "give claude_desktop_config.json, .claude.json, .mcp.json, mcp.json or settings.json";
@@ -45,6 +46,8 @@ fn entries<'a>(file: &'a Path, root: &'a Value) -> Vec<(&'a str, &'a Value, Opti
         ".vscode" | ".cursor" => folder.parent(),
         _ => file.ends_with(".mcp.json").then_some(folder),
     });
+    // The file for all projects belongs to none.
+    let folder = folder.filter(|folder| Some(*folder) != std::env::home_dir().as_deref());
     let own =
         ["/mcpServers", "/servers", "/mcp/servers"].map(|place| (root.pointer(place), folder));
     let projects = root.get("projects").and_then(Value::as_object).into_iter().flatten();
@@ -100,7 +103,9 @@ pub(super) fn read(file: &Path) -> anyhow::Result<Imported> {
             lines: Vec::new(),
             notes: Vec::new(),
         };
-        match entry.read(server) {
+        let project = folder.and_then(|folder| root.get("projects")?.get(folder.to_str()?));
+        let off = project.and_then(|project| project.get("disabledMcpServers")?.as_array());
+        match entry.read(server, off.is_some_and(|off| off.contains(&name.into()))) {
             Ok(()) => {
                 imported.toml += &format!("\n[upstreams.{label}]\n{}\n", entry.lines.join("\n"));
                 imported.notes.extend(entry.notes.iter().map(|note| format!("`{name}` {note}")));
@@ -132,16 +137,17 @@ fn toml_table(members: &[(String, Written)]) -> String {
 }
 
 impl Entry<'_> {
-    fn read(&mut self, server: &Value) -> Result<(), &'static str> {
+    fn read(&mut self, server: &Value, disabled: bool) -> Result<(), &'static str> {
         let server =
             Server::deserialize(server).map_err(|_| "it is not in a form that clients use")?;
         if server.env_file.is_some() || server.headers_helper.is_some() {
             self.notes.push("gets settings from an envFile or a headersHelper; add those by hand");
         }
         match (&server.command, &server.url, server.r#type.as_deref()) {
-            _ if server.disabled => Err("it is disabled"),
+            _ if disabled || server.disabled => Err("it is disabled"),
             (Some(command), None, _) => self.command(command, &server),
-            (None, Some(url), None | Some("http" | "streamable-http" | "streamableHttp")) => {
+            (None, Some(url), None) if !url.ends_with("/sse") => self.url(url, &server),
+            (None, Some(url), Some("http" | "streamable-http" | "streamableHttp")) => {
                 self.url(url, &server)
             }
             (None, Some(_), _) => Err("perpro speaks only stdio and Streamable HTTP"),
@@ -161,11 +167,15 @@ impl Entry<'_> {
             given.iter().flatten().filter(|(_, value)| !value.is_null()).collect();
         let authorizes =
             |name: &str| table == "headers" && name.eq_ignore_ascii_case("authorization");
-        given.sort_by_key(|(name, _)| !authorizes(name));
+        given.retain(|(name, _)| {
+            table == "env" || !["accept", "content-type"].contains(&&*name.to_ascii_lowercase())
+        });
+        given.sort_by_key(|(name, _)| (!authorizes(name), !names_credential(name)));
         for (name, value) in given {
             let (text, place) = (self.text(value), format!("{}: {table}.{name}", self.label));
-            let own = format!("{}_{}", self.label, if authorizes(name) { "token" } else { name });
-            let wanted = if table == "env" { name } else { &own };
+            let wanted =
+                &format!("{}_{}", self.label, if authorizes(name) { "token" } else { name });
+
             let bearer = text
                 .split_once(' ')
                 .filter(|(scheme, _)| authorizes(name) && scheme.eq_ignore_ascii_case("bearer"));
@@ -186,6 +196,9 @@ impl Entry<'_> {
         }
         self.lines
             .extend((!members.is_empty()).then(|| format!("{table} = {}", toml_table(&members))));
+        if credential.is_none() && self.lines.iter().any(|line| line.contains("{ env = ")) {
+            self.notes.push("may get a key in a way that is no credential; if so, the evidence says `none` for a shared account");
+        }
         self.lines.push(match (credential, table) {
             (Some(credential), _) => format!(r#"credential = {{ from = "shared", {credential} }}"#),
             (None, "headers") => {
@@ -198,15 +211,16 @@ impl Entry<'_> {
     fn command(&mut self, command: &str, server: &Server) -> Result<(), &'static str> {
         let command = fill_in(command, self.folder);
         // Cursor takes a whole command line here.
-        let mut words = match server.args.is_none() && !Path::new(&command).exists() {
-            true => shlex::split(&command).ok_or("its command has an unclosed quote")?,
-            false => vec![command],
-        };
+        let mut words =
+            match !perpro_settings::with_home(command.as_ref()).exists() && command.contains(' ') {
+                true => shlex::split(&command).ok_or("its command has an unclosed quote")?,
+                false => vec![command],
+            };
         words.extend(server.args.iter().flatten().map(|word| self.text(word)));
         let Some(program) = words.first_mut().filter(|program| {
-            !program.contains("${") && !program.contains('=') && !program.trim().is_empty()
+            is_harmless("", program) && !program.contains('=') && !program.trim().is_empty()
         }) else {
-            return Err("its command does not start with a program");
+            return Err("its command does not start with a program that can be named");
         };
         if Path::new(program).ends_with("perpro") {
             return Err("it is perpro itself");
@@ -217,6 +231,9 @@ impl Entry<'_> {
             *program = folder.join(&program).to_string_lossy().into_owned();
         }
         let mut written = vec![program.to_toml_value()];
+        if words.iter().any(|word| word.contains("${workspaceFolder")) {
+            return Err("it needs a project's folder, and this file has none");
+        }
         for (number, pair) in (1..).zip(words.windows(2)) {
             let [before, word] = pair else { continue };
             let flag =

@@ -2,9 +2,11 @@
 
 mod import;
 mod references;
+mod secrets;
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -71,9 +73,15 @@ subjects = [{}]
     )
 }
 
-fn create(file: &Path, toml: &str) -> anyhow::Result<()> {
+fn create(file: &Path, toml: &str, mode: u32) -> anyhow::Result<()> {
     let shown = Printable(file.display());
-    match File::create_new(file).and_then(|mut file| file.write_all(toml.as_bytes())) {
+    match File::options()
+        .write(true)
+        .create_new(true)
+        .mode(mode)
+        .open(file)
+        .and_then(|mut file| file.write_all(toml.as_bytes()))
+    {
         Ok(()) => Ok(()),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             bail!("{shown} exists, and is left as it is\n  help: name another file with --config")
@@ -90,7 +98,9 @@ impl Init {
             Some(from) => import::read(&with_home(from))?,
             None => example(),
         };
-        create(&file, &[HEAD, &toml, &rules(&Qualified::new(LOCAL, &account)?)].concat())?;
+        // An import may have taken a secret for a word.
+        let mode = if self.from.is_some() { 0o600 } else { 0o666 };
+        create(&file, &[HEAD, &toml, &rules(&Qualified::new(LOCAL, &account)?)].concat(), mode)?;
         output::warn(&notes.iter().map(Printable).collect::<Vec<_>>());
 
         if common.json {
@@ -99,8 +109,10 @@ impl Init {
         }
         say(format_args!("Wrote {}, with {}.\n", Printable(file.display()), names.join(", ")))?;
         if !variables.is_empty() {
-            say("No secret was copied. Set these variables for perpro:\n")?;
-            let rows = variables.into_iter().map(|(name, place)| [format!("  {name}"), place]);
+            say(
+                "What looks secret was not copied, but read the file before you share it. Set these:\n",
+            )?;
+            let rows = variables.iter().map(|(name, place)| [format!("  {name}"), place.clone()]);
             output::table(["  VARIABLE", "TO THE VALUE OF"], rows)?;
             say("")?;
         }
@@ -110,8 +122,8 @@ impl Init {
             Some(_) => format!(" --config {}", Printable(shlex::try_quote(path)?)),
             None => String::new(),
         };
-        let entry =
-            json!({ "command": std::env::current_exe()?, "args": ["stdio", "--config", path] });
+        let env: serde_json::Value = variables.keys().map(|name| (name.as_str(), "")).collect();
+        let entry = json!({ "command": std::env::current_exe()?, "args": ["stdio", "--config", path], "env": env });
         say(format_args!(
             "See that it works:\n\n  perpro check --live{option}\n\n\
              Then put this in a client's mcp.json:\n\n  {}\n\n\

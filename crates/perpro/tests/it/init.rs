@@ -3,7 +3,7 @@
 use crate::support::peers::in_repository;
 use crate::support::*;
 
-const KEYS: [&str; 9] = [
+const KEYS: [&str; 14] = [
     "hunter2",
     "ghp_Zq81canaryXw7",
     "sk-canary",
@@ -13,6 +13,11 @@ const KEYS: [&str; 9] = [
     "query-canary",
     "inline-canary",
     "other-canary",
+    "Tiger_2024",
+    "Tr0ub4dor&3",
+    "V1StGXR8_Z5jdHi6B-myT",
+    "qzvxkwpjrmtlbnhgfdsy",
+    "whole-canary",
 ];
 
 #[tokio::test]
@@ -24,6 +29,7 @@ async fn an_import_copies_no_secret_and_gives_no_server_anothers() {
         "search": { "url": format!("https://search.example.com/mcp?k={}", KEYS[6]) },
         "own": { "url": "https://own.example.com/mcp", "headers": { "X-Api-Key": "${env:MY_KEY}" } },
         "old\u{1b}[2J": { "type": "sse", "url": "https://old.example.com/sse" },
+        "db": { "command": format!("npx -y db-mcp --api-key {}", KEYS[13]), "args": [format!("scott/{}@db:1521", KEYS[9]), KEYS[10], KEYS[11], format!("https://a/{}/mcp", KEYS[12]), "@scope/name@1.2.3", "PYTHONUNBUFFERED=1", "/srv/MyProjects"] },
         "off": { "command": "x", "disabled": true },
         "self": { "command": "/usr/bin/perpro", "args": ["stdio"] },
     });
@@ -37,10 +43,11 @@ async fn an_import_copies_no_secret_and_gives_no_server_anothers() {
         );
     }
     for part in [
-        r#"env = { INNOCENT = { env = "INNOCENT" }, LOG_LEVEL = "debug", PORT = "80" }"#,
-        r#"secret = { env = "API_KEY" }, env = "API_KEY""#,
-        r#"secret = { env = "API_KEY_2" }, env = "API_KEY""#,
-        r#"["npx", "@upstash/context7-mcp", "--api-key", { env = "GIT_HUB_2_ARG_3" }"#,
+        r#"env = { INNOCENT = { env = "MCP_GIT_HUB_INNOCENT" }, LOG_LEVEL = "debug", PORT = "80" }"#,
+        r#"secret = { env = "MCP_GIT_HUB_API_KEY" }, env = "API_KEY""#,
+        r#"secret = { env = "MCP_GIT_HUB_2_API_KEY" }, env = "API_KEY""#,
+        r#"["npx", "@upstash/context7-mcp", "--api-key", { env = "MCP_GIT_HUB_2_ARG_3" }"#,
+        r#""@scope/name@1.2.3", "PYTHONUNBUFFERED=1", "/srv/MyProjects"]"#,
         r#"secret = { env = "MY_KEY" }, header = "X-Api-Key""#,
     ] {
         assert_contains(&toml, part);
@@ -50,11 +57,11 @@ async fn an_import_copies_no_secret_and_gives_no_server_anothers() {
 
     // With the variables that it lists, and no others, the file loads.
     let again = setup.json(&["init", "--from", "mcp.json", "--config", "b.toml"]).await.remove(0);
-    assert_eq!(again["upstreams"], json!(["git-hub", "git-hub-2", "own", "search", "wiki"]));
+    assert_eq!(again["upstreams"], json!(["git-hub", "db", "git-hub-2", "own", "search", "wiki"]));
     assert_eq!(setup.run(&["check"]).await.code, 1);
     let names = again["variables"].as_object().unwrap().keys();
     let set = names.fold(setup.clone(), |setup, name| setup.env(name, "https://example.com/mcp"));
-    assert_eq!(set.json(&["check"]).await.len(), 5);
+    assert_eq!(set.json(&["check"]).await.len(), 6);
 
     let refused = setup.run(&["init"]).await;
     assert_eq!(
@@ -74,7 +81,10 @@ async fn each_clients_file_as_it_is_saved_gives_servers_that_work() {
             "remote": { "type": "http", "url": url, "headers": { "Authorization": format!("Bearer {token}") } },
         })
     };
-    let setup = Setup::bare().env("REMOTE_TOKEN", "the-real-one").file("Zoë's work/a", "");
+    let setup = Setup::bare()
+        .env("MCP_REMOTE_TOKEN", "the-real-one")
+        .env("REMOTE_TOKEN", "the-real-one")
+        .file("Zoë's work/a", "");
     let project = setup.path("Zoë's work").display().to_string();
     let vs_code = format!(
         "\u{feff}// mine\r\n{{\r\n  /* asked for */ \"inputs\": [],\r\n  \"servers\": {},\r\n}}\r\n",
@@ -179,6 +189,7 @@ async fn explain_says_why_a_token_is_accepted_or_refused() {
         );
     }
     assert_eq!(setup.run(&["explain"]).await.code, 2);
+    assert!(!setup.run(&["explain", &good]).await.stderr.contains(&good));
     assert_eq!(setup.pipe(&good, &["explain", "--group", "corp:admins"]).await.code, 2);
     assert!(mock.calls().is_empty());
 }
