@@ -153,7 +153,7 @@ async fn a_live_check_lists_reads_and_writes_and_warns_of_a_way_round() {
     assert_eq!(output.code, 0, "{output:?}");
     assert_contains(&output.stdout, "reads   open__read\n  writes  ");
     assert_contains(&output.stderr, "`open` answers with no credential");
-    assert!(!output.stderr.contains("closed") && !output.stdout.contains('\u{1b}'));
+    assert!(!output.stderr.contains("closed") && !output.stdout.contains('\u{1b}'), "{output:?}");
 }
 
 #[tokio::test]

@@ -134,7 +134,7 @@ async fn a_call_spends_once_for_all_its_rounds_and_a_refused_one_nothing() {
 }
 
 #[tokio::test]
-async fn a_token_reaches_no_other_workspace_whatever_it_says_or_sql_does() {
+async fn a_token_reaches_no_other_workspace_whatever_it_says_or_sqlite_does() {
     let (acme, globex) = (Mock::start().await, Mock::start().await);
     let rest = acme.toml("acme") + "workspaces = ['acme']\n" + &allow_all(&["local"]);
     let toml = format!(

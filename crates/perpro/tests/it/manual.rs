@@ -215,7 +215,8 @@ async fn every_command_succeeds() {
                     line = line.replace("ID", minted[0]["id"].as_str().unwrap());
                 } else if line.contains("--created-by") {
                     gateway.mint("ci", &[]).await;
-                    line = line.replace("local:dispatcher", &Desk::user());
+                    line =
+                        line.replace("local:dispatcher", Desk::user().trim_start_matches("local:"));
                 } else if line.contains(" ID") || line.contains(" CALL") {
                     let held =
                         alice.call("tracker__create_issue", json!({ "number": count })).await;
