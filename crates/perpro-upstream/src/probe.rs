@@ -14,6 +14,10 @@ impl Notices for Unheard {
     fn notify(&self, _: Holder, _: Notification) {}
 
     fn ask(&self, _: Owner, _: Ask) {}
+
+    fn are_heard(&self) -> bool {
+        false
+    }
 }
 
 /// Whether it is an HTTP server that speaks MCP with somebody who has none of its secrets.

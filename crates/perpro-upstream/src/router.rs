@@ -34,6 +34,11 @@ pub trait Notices: Send + Sync {
     fn notify(&self, holder: Holder, notification: Notification);
 
     fn ask(&self, owner: Owner, ask: Ask);
+
+    /// False for a probe, whose failure is no news.
+    fn are_heard(&self) -> bool {
+        true
+    }
 }
 
 pub enum Event {

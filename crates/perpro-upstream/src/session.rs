@@ -240,7 +240,9 @@ impl<A: Send + Sync + 'static> Session<A> {
         };
         let opened = self.negotiate(open).await;
         let link = Arc::new(opened.map_err(Fault::before_call).inspect_err(|fault| {
-            tracing::warn!(upstream = settings.name, "unavailable: {}", Printable(fault));
+            if notices.are_heard() {
+                tracing::warn!(upstream = settings.name, "unavailable: {}", Printable(fault));
+            }
             if fault.cause != "too_many_processes" {
                 failures.add(fault.clone());
             }

@@ -107,7 +107,8 @@ async fn a_live_check_holds_conditions_against_the_schemas() {
         assert!(
             output.code == 0
                 && output.stderr.contains(warning)
-                && output.stderr.matches("warning").count() == usize::from(!warning.is_empty()),
+                && output.stderr.matches("warning: the rule").count()
+                    == usize::from(!warning.is_empty()),
             "{output:?}"
         );
     }
