@@ -156,7 +156,7 @@ async fn a_dispatchers_token_reaches_an_account_only_while_the_person_agrees() {
 }
 
 #[tokio::test]
-async fn the_master_key_can_be_rotated_and_a_wrong_one_loses_nothing() {
+async fn the_master_key_beside_sqlite_can_be_rotated_and_a_wrong_one_loses_nothing() {
     let upstream = Mock::start().await;
     let (mut gateway, _) = rig(&upstream).await;
     link(&gateway, "alice", &[("key", "hers")]).await;
