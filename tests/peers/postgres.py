@@ -47,7 +47,8 @@ def sql(text, database="app"):
 def serve():
     run("sh", ROOT / "examples/postgres/make-ca.sh", stderr=subprocess.DEVNULL)
     run(
-        *"openssl req -x509 -newkey rsa:2048 -nodes -keyout server.key -out db-ca.pem".split(),
+        *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes"),
+        *("-keyout", "server.key", "-out", "db-ca.pem"),
         *("-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"),
         *("-addext", "basicConstraints=critical,CA:FALSE"),
         stderr=subprocess.DEVNULL,
@@ -69,10 +70,15 @@ def serve():
             log_connections = on
             log_line_prefix = '%u [%a] '
         """)
-    (DATA / "pg_hba.conf").write_text("local all postgres trust\nhostssl all keeper 127.0.0.1/32 scram-sha-256\n")
+    (DATA / "pg_hba.conf").write_text(
+        "local all postgres trust\nhostssl all keeper 127.0.0.1/32 scram-sha-256\n"
+    )
     control("start")
     try:
-        sql(b"CREATE DATABASE app; CREATE ROLE keeper LOGIN PASSWORD 'canary-of-the-store'", "postgres")
+        sql(
+            b"CREATE DATABASE app; CREATE ROLE keeper LOGIN PASSWORD 'canary-of-the-store'",
+            "postgres",
+        )
         print(json.dumps({"url": f"127.0.0.1:{chosen}"}), flush=True)
         sys.stdin.buffer.read()
     finally:
