@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
 use http::HeaderValue;
 use perpro_core::{Credential, Id};
 use perpro_http::Client;
@@ -22,6 +24,8 @@ use crate::{Fault, Holder, Notices, Outgoing, Server, Settings, Transport};
 const QUEUED_LINES: usize = 256;
 /// Some servers send no headers on a stream until its first event.
 const STREAM_WAIT: Duration = Duration::from_millis(300);
+/// A subscription is of no use without that stream, so it waits longer.
+const SUBSCRIBER_WAIT: Duration = Duration::from_secs(5);
 
 /// All that it takes to open a link.
 pub(crate) struct Opening {
@@ -35,6 +39,8 @@ pub(crate) struct Opening {
 }
 
 pub(crate) struct Link {
+    /// Ends when an old server's own stream is open, or is given up on.
+    pub(crate) listening: Option<Shared<BoxFuture<'static, ()>>>,
     pub(crate) id: Id,
     pub(crate) router: Arc<Router>,
     pub(crate) server: Server,
@@ -120,6 +126,7 @@ impl Opening {
             capabilities: &self.capabilities,
         };
         let server = handshake.run(known).await?;
+        let mut listening = None;
         if let Life::Http(connection, stream) = &mut life {
             if server.era == Era::New {
                 let _ = connection.version.set(HeaderValue::from_static(Version::NEW.as_str()));
@@ -129,13 +136,16 @@ impl Opening {
                     tokio::spawn(hold_stream(connection.clone(), router.clone(), tried))
                         .abort_handle(),
                 );
-                let _ = tokio::time::timeout(STREAM_WAIT, first_try).await;
+                let opened =
+                    tokio::time::timeout(SUBSCRIBER_WAIT, first_try).map(drop).boxed().shared();
+                let _ = tokio::time::timeout(STREAM_WAIT, listening.insert(opened).clone()).await;
             }
         }
         if server.era == Era::Old && self.holder != Holder::Gateway {
             handshake.settle().await;
         }
         Ok(Link {
+            listening,
             id: Id::generate(),
             subscriptions: Subscriptions::new(router.clone(), server.clone()),
             router,

@@ -129,7 +129,11 @@ impl<A: Send + Sync + 'static> Session<A> {
         credential: Option<&Credential>,
         capabilities: &Capabilities,
     ) -> Result<Result<Arc<Subscription>, Object>, Fault> {
-        self.personal_link(credential, capabilities).await?.subscriptions.add(topic).await
+        let link = self.personal_link(credential, capabilities).await?;
+        if let Some(listening) = link.listening.clone() {
+            listening.await;
+        }
+        link.subscriptions.add(topic).await
     }
 
     /// Passes a client's notification to an old server that is already running for them.
