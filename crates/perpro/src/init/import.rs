@@ -11,7 +11,7 @@ use serde_json::Value;
 use toml_writer::{ToTomlKey, ToTomlValue};
 
 use super::references::{References, Written, fill_in};
-use super::secrets::{is_harmless, names_credential, sounds_secret};
+use super::secrets::{is_harmless, names_credential, runs, sounds_secret};
 
 const WHERE: &str =
     "give claude_desktop_config.json, .claude.json, .mcp.json, mcp.json or settings.json";
@@ -62,7 +62,7 @@ fn entries<'a>(file: &'a Path, root: &'a Value) -> Vec<(&'a str, &'a Value, Opti
 }
 
 fn label(name: &str, taken: &[String]) -> String {
-    let words = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let words = runs(name).filter(|word| !word.is_empty());
     let joint = if name.contains('_') { "_" } else { "-" };
     let label = words.collect::<Vec<_>>().join(joint).to_ascii_lowercase();
     let label = perpro_core::clip(&label, 28).trim_end_matches(joint);

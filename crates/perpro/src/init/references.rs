@@ -1,4 +1,4 @@
-//! Decides which values of a client's file may be copied, and names a variable for each of the rest.
+//! Names a variable for each value of a client's file that may not be copied.
 
 use std::collections::BTreeMap;
 use std::fmt;
