@@ -5,12 +5,12 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
-use foldhash::fast::RandomState;
+
 use jiff::{SignedDuration, Timestamp};
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse, ThumbprintHash};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
-use moka::sync::Cache;
-use perpro_core::{Id, Name, Owner, Principal, Qualified, Secret};
+
+use perpro_core::{Cache, Id, Name, Owner, Principal, Qualified, Secret};
 use perpro_identity::Caller;
 use serde::Serialize;
 
@@ -120,15 +120,13 @@ struct Act<'a> {
 pub struct Assertions {
     audience: String,
     /// An assertion says nothing that is not part of the owner, so the owner is its whole key.
-    issued: Cache<Owner, (Secret, i64, Option<Timestamp>), RandomState>,
+    issued: Cache<Owner, (Secret, i64, Option<Timestamp>)>,
 }
 
 impl Assertions {
     pub fn new(audience: String) -> Self {
-        let issued = Cache::builder()
-            .max_capacity(100_000)
-            .time_to_live(Duration::from_secs(LIFETIME.unsigned_abs()));
-        Self { audience, issued: issued.build_with_hasher(RandomState::default()) }
+        let issued = Cache::new(100_000).lasting(|_| Duration::from_secs(LIFETIME.unsigned_abs()));
+        Self { audience, issued }
     }
 
     pub(crate) fn audience(&self) -> &str {

@@ -16,7 +16,7 @@ pub struct Broker {
     cache: Cache,
     keeper: Box<dyn Keeper>,
     /// The roles that subjects are known to hold, which is for ever.
-    held_roles: moka::sync::Cache<Digest, ()>,
+    held_roles: perpro_core::Cache<Digest, ()>,
 }
 
 impl Broker {
@@ -26,7 +26,7 @@ impl Broker {
             http,
             keeper,
             cache: Cache::default(),
-            held_roles: moka::sync::Cache::new(100_000),
+            held_roles: perpro_core::Cache::new(100_000),
         })
     }
 
@@ -99,7 +99,7 @@ impl Broker {
         let role = roles.of(Some(caller.identity()))?;
         if role.contestable {
             let key = Digest::of_parts([server, &*role.name, caller.identity().principal.name()]);
-            if !self.held_roles.contains_key(&key) {
+            if self.held_roles.get(&key).is_none() {
                 if !self.keeper.holds_role(caller, server, &role.name).await? {
                     return Err(Cause::Unmapped
                         .because("`role_template` gives a role that another subject has had"));

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use std::time::Duration;
 
-use foldhash::fast::RandomState;
 use jiff::Timestamp;
-use moka::policy::EvictionPolicy;
+
 use parking_lot::Mutex;
 use perpro_core::{Digest, Material};
 use perpro_identity::Caller;
@@ -18,12 +17,12 @@ use crate::chain::time_left;
 use crate::hop::Issued;
 use crate::{Cause, Failure, Source, Start};
 
-const MOST_ENTRIES: u64 = 50_000;
+const MOST_ENTRIES: usize = 50_000;
 const A_WHILE: Duration = Duration::from_secs(30);
 const UNUSED_FOR: Duration = Duration::from_secs(3600);
 
 /// The whole verified input of a chain.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
     source: Digest,
     caller: Option<Digest>,
@@ -69,39 +68,19 @@ pub(crate) struct Entry {
     pub(crate) progress: crate::Progress,
 }
 
-struct WithItsCaller;
-
-impl moka::Expiry<Key, Arc<Entry>> for WithItsCaller {
-    fn expire_after_create(
-        &self,
-        _: &Key,
-        entry: &Arc<Entry>,
-        _: std::time::Instant,
-    ) -> Option<Duration> {
-        // A caller who is let in by leeway still has to back off.
-        (entry.ends < Timestamp::MAX).then(|| time_left(entry.ends).max(Duration::from_secs(1)))
-    }
-}
-
-pub(crate) struct Cache(moka::sync::Cache<Key, Arc<Entry>, RandomState>);
+pub(crate) struct Cache(perpro_core::Cache<Key, Arc<Entry>>);
 
 impl Default for Cache {
     fn default() -> Self {
-        let cache = moka::sync::Cache::builder()
-            .max_capacity(MOST_ENTRIES)
-            .eviction_policy(EvictionPolicy::lru());
-        Self(
-            cache
-                .time_to_idle(UNUSED_FOR)
-                .expire_after(WithItsCaller)
-                .build_with_hasher(RandomState::default()),
-        )
+        // A caller who is let in by leeway still has to back off.
+        let lifetime = |entry: &Arc<Entry>| time_left(entry.ends).max(Duration::from_secs(1));
+        Self(perpro_core::Cache::new(MOST_ENTRIES).lasting(lifetime).unused_for(UNUSED_FOR))
     }
 }
 
 impl Cache {
     pub(crate) fn entry(&self, source: &Source, caller: Option<&Caller>) -> Arc<Entry> {
-        self.0.get_with(Key::new(source, caller), || {
+        self.0.get_or(&Key::new(source, caller), || {
             let ends = caller.map_or(Timestamp::MAX, Caller::expires);
             Arc::new(Entry {
                 state: Mutex::default(),
@@ -114,16 +93,12 @@ impl Cache {
     }
 
     pub(crate) fn forget(&self, revoked: impl Fn(&Caller) -> bool) {
-        for (key, _) in
-            self.0.iter().filter(|(_, entry)| entry.caller.as_ref().is_some_and(&revoked))
-        {
-            self.0.invalidate(&*key);
-        }
+        self.0.retain(|entry| !entry.caller.as_ref().is_some_and(&revoked));
     }
 
     /// Drops what has expired.
     pub(crate) fn tidy(&self) {
-        self.0.run_pending_tasks();
+        self.0.tidy();
     }
 }
 

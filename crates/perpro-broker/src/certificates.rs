@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use moka::sync::Cache;
-use perpro_core::Certificate;
+
+use perpro_core::{Cache, Certificate};
 
 use crate::{Cause, Failure};
 
@@ -22,18 +22,16 @@ pub struct Certificates {
 
 impl Certificates {
     pub fn new(authority: Authority) -> Self {
-        Self {
-            authority,
-            issued: Cache::builder().max_capacity(10_000).time_to_live(IN_USE).build(),
-        }
+        Self { authority, issued: Cache::new(10_000).lasting(|_| IN_USE) }
     }
 
     pub(crate) fn of(&self, role: &Arc<str>, floor: Duration) -> Result<Arc<Certificate>, Failure> {
         let issue = || {
             (self.authority)(role, Timestamp::now().checked_add(IN_USE + floor).ok()?).map(Arc::new)
         };
-        self.issued
-            .optionally_get_with_by_ref(role, issue)
-            .ok_or_else(|| Cause::NoCredential.because("the certificate could not be signed"))
+        self.issued.get_or_try(role, || {
+            issue()
+                .ok_or_else(|| Cause::NoCredential.because("the certificate could not be signed"))
+        })
     }
 }

@@ -14,6 +14,11 @@ impl Id {
         fastrand::fill(&mut random);
         Self(Builder::from_unix_timestamp_millis(millis, &random).into_uuid())
     }
+
+    /// Adds its text, which needs no escapes.
+    pub fn write(self, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.0.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
+    }
 }
 
 impl From<Id> for Uuid {

@@ -1,5 +1,6 @@
 //! The vocabulary of perpro as types, and secrets. Nothing here does I/O.
 
+mod cache;
 mod credential;
 mod digest;
 mod id;
@@ -13,6 +14,7 @@ mod secret;
 mod text;
 mod tool;
 
+pub use cache::Cache;
 pub use credential::{AwsKeys, Certificate, Credential, Material};
 pub use digest::Digest;
 pub use id::Id;

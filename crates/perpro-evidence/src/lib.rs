@@ -8,6 +8,7 @@ mod filter;
 mod flood;
 mod index;
 mod log;
+mod member;
 mod mirror;
 mod record;
 mod recovery;

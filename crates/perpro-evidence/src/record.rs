@@ -3,6 +3,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::Keyed;
+use crate::member::{Member, members};
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -82,23 +83,16 @@ pub enum Write {
 }
 
 /// The fields that say who asked.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Asker<'a> {
     /// Written even when null: nobody was verified, or no person.
     pub subject: Option<&'a Qualified>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<&'a str>,
-    #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub actors: &'a [Qualified],
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<&'a Qualified>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub credential: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace: Option<&'a Name>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub context: Option<&'a Name>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub mandate: Option<&'a str>,
 }
 
@@ -126,12 +120,17 @@ impl<'a> Asker<'a> {
 macro_rules! record {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
         /// One event. The log adds `v`, `stream`, `seq`, `time` and `prev`.
-        #[derive(Clone, Debug, Default, Serialize)]
+        #[derive(Clone, Debug, Default)]
         pub struct Record<'a> {
             pub kind: Kind,
-            #[serde(flatten)]
             pub asker: Asker<'a>,
-            $($(#[$doc])* #[serde(skip_serializing_if = "Option::is_none")] pub $field: Option<$type>,)*
+            $($(#[$doc])* pub $field: Option<$type>,)*
+        }
+
+        impl Record<'_> {
+            fn write_optional(&self, out: &mut Vec<u8>) {
+                members!(out, self, $($field)*);
+            }
         }
     };
 }
@@ -191,9 +190,23 @@ record! {
 
 impl Record<'_> {
     pub(crate) fn body(&self) -> Body {
-        let mut json = Vec::with_capacity(640);
-        // Every key is a string and the target is memory, so this cannot fail.
-        let _ = serde_json::to_writer(&mut json, self);
+        let (mut json, asker) = (Vec::with_capacity(640), &self.asker);
+        let out = &mut json;
+        out.extend_from_slice(br#"{"kind":"#);
+        self.kind.write(out);
+        out.extend_from_slice(br#","subject":"#);
+        match asker.subject {
+            Some(subject) => Member::write(&subject, out),
+            None => out.extend_from_slice(b"null"),
+        }
+        members!(out, asker, name);
+        if !asker.actors.is_empty() {
+            out.extend_from_slice(br#","actors":"#);
+            asker.actors.write(out);
+        }
+        members!(out, asker, client credential workspace context mandate);
+        self.write_optional(out);
+        out.push(b'}');
         Body(json)
     }
 }

@@ -1,5 +1,6 @@
 //! Where a client's messages enter, and each finds the code for its method.
 
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -28,7 +29,7 @@ impl Engine {
             let (asked, checked) = Asked::read(self.clone(), visit, outlet, request);
             async move {
                 let served = match checked {
-                    Ok(()) => match asked.attend(asked.serve()).await {
+                    Ok(()) => match asked.attend(pin!(asked.serve())).await {
                         Ok(served) => served,
                         Err(Cut::Lapsed) if asked.method != Some(Method::Listen) => {
                             return Some(asked.lapsed());
@@ -62,7 +63,7 @@ impl Engine {
                         return None;
                     }
                 };
-                let _ = asked.attend(asked.stand()).await;
+                let _ = asked.attend(pin!(asked.stand())).await;
                 None
             }
         })
@@ -94,7 +95,8 @@ impl Engine {
 
 impl Asked {
     /// Runs `work` until it is cancelled, its credential is revoked or, once it streams, that expires.
-    async fn attend<T>(&self, work: impl Future<Output = T>) -> Result<T, Cut> {
+    /// It is borrowed, since a future that is moved in is stored twice.
+    async fn attend<T>(&self, work: Pin<&mut impl Future<Output = T>>) -> Result<T, Cut> {
         // On stdio, even a new client cancels by a notification.
         let mut running = self.visit.session.as_ref().map(|session| session.run(self.id.clone()));
         let cancelled = async {

@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use foldhash::fast::RandomState;
-use moka::sync::Cache;
+
 use parking_lot::Mutex;
-use perpro_core::{Id, Owner};
+use perpro_core::{Cache, Id, Owner};
 use perpro_identity::Caller;
 use perpro_wire::{Capabilities, Level, Message, Object, Reply, Version, quote};
 use serde::{Deserialize, Serialize};
@@ -50,18 +49,11 @@ pub struct Session {
 }
 
 /// What sessions gather as they run.
-pub(crate) struct Sessions(Cache<Box<str>, Arc<Session>, RandomState>);
+pub(crate) struct Sessions(Cache<String, Arc<Session>>);
 
 impl Default for Sessions {
     fn default() -> Self {
-        let cache = Cache::builder()
-            .max_capacity(100_000)
-            .eviction_policy(moka::policy::EvictionPolicy::lru());
-        Self(
-            cache
-                .time_to_idle(Duration::from_secs(24 * 3600))
-                .build_with_hasher(RandomState::default()),
-        )
+        Self(Cache::new(100_000).unused_for(Duration::from_secs(24 * 3600)))
     }
 }
 
@@ -109,7 +101,7 @@ impl Engine {
                 running,
                 asked,
             };
-            Some(self.sessions.0.get_with(id.into(), || Arc::new(session)))
+            Some(self.sessions.0.get_or(id, || Arc::new(session)))
         };
         let session = self.sessions.0.get(id).or_else(unseal)?;
         (session.owner == caller.owner() && !session.ended.load(Ordering::Relaxed))

@@ -45,7 +45,7 @@ pub struct Final {
 
 impl Final {
     pub fn new(status: StatusCode, id: Option<Bytes>, reply: Reply) -> Self {
-        Self { status, parts: vec![Message::Response { id, reply }.encode().into()], session: None }
+        Self { status, parts: Message::Response { id, reply }.parts(), session: None }
     }
 }
 

@@ -2,29 +2,22 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, PROXY_AUTHORIZATION, USER_AGENT};
-use http::uri::Scheme;
-use http::{HeaderValue, Request, Response, StatusCode};
-use http_body_util::Full;
+use http::header::{ACCEPT, USER_AGENT};
+use http::uri::{Authority, Scheme};
+use http::{HeaderValue, Request, Response, StatusCode, Uri};
 use hyper::body::Incoming;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::Connect;
-use hyper_util::client::legacy::{self, ResponseFuture};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 use serde::de::DeserializeOwned;
 
-use crate::proxy::{Connector, proxy_for};
+use crate::connection::Connection;
+use crate::pool::Pool;
+use crate::proxy::bare_host;
 use crate::public::{Resolver, is_public};
-use crate::{Address, BodyError, read_body};
+use crate::{Address, BodyError, Payload, read_body};
 
-/// Node and uvicorn close an idle connection after five seconds. A call sent at that moment
-/// would have an unknown outcome, so this side lets go first.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_DOCUMENT: usize = 1 << 20;
-
-type Pool<C> = legacy::Client<C, Full<Bytes>>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SendError {
@@ -61,9 +54,10 @@ pub struct Client(Arc<Pools>);
 
 struct Pools {
     resolver: Resolver,
-    plain: Pool<Connector>,
+    plain: Pool,
+    secure: Pool,
     /// Loading the system's roots costs time and memory, so it waits for the first use.
-    tls: OnceLock<Pool<HttpsConnector<Connector>>>,
+    tls: OnceLock<Arc<ClientConfig>>,
     /// Trusted besides the system's.
     authorities: Vec<CertificateDer<'static>>,
 }
@@ -78,7 +72,8 @@ impl Client {
     fn with(resolver: Resolver, authorities: Vec<CertificateDer<'static>>) -> Self {
         Self(Arc::new(Pools {
             resolver,
-            plain: pool(Connector(resolver)),
+            plain: Pool::default(),
+            secure: Pool::default(),
             tls: OnceLock::new(),
             authorities,
         }))
@@ -99,54 +94,60 @@ impl Client {
         crate::tls::roots(&self.0.authorities)
     }
 
-    fn tls(&self) -> HttpsConnector<Connector> {
-        let config = crate::tls_client(self.roots()).with_no_client_auth();
-        HttpsConnectorBuilder::new()
-            .with_tls_config(config)
-            .https_only()
-            .enable_all_versions()
-            .wrap_connector(Connector(self.0.resolver))
+    fn tls(&self) -> Arc<ClientConfig> {
+        let mut config = crate::tls_client(self.roots()).with_no_client_auth();
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Arc::new(config)
+    }
+
+    async fn connect(&self, uri: &Uri, secure: bool) -> Result<Connection, SendError> {
+        // An address that is written out never meets the resolver.
+        if self.0.resolver.only_public
+            && bare_host(uri).parse().is_ok_and(|address| !is_public(address))
+        {
+            return Err(SendError::NotSent("it is a private address".into()));
+        }
+        let tls = secure.then(|| self.0.tls.get_or_init(|| self.tls()).clone());
+        let opened = Connection::open(self.0.resolver, uri, tls).await;
+        opened.map_err(|error| SendError::NotSent(perpro_core::causes(&*error)))
     }
 
     /// The URI must come from an [`Address`].
-    pub fn send(
+    pub async fn send(
         &self,
-        mut request: Request<Full<Bytes>>,
-    ) -> impl Future<Output = Result<Response<Incoming>, SendError>> + use<> {
+        mut request: Request<Payload>,
+    ) -> Result<Response<Incoming>, SendError> {
         let agent =
             const { HeaderValue::from_static(concat!("perpro/", env!("CARGO_PKG_VERSION"))) };
         request.headers_mut().entry(USER_AGENT).or_insert(agent);
-        // An address that is written out never meets the resolver.
-        let written = || request.uri().host()?.trim_matches(['[', ']']).parse().ok();
-        let response: Option<ResponseFuture> = match request.uri().scheme() == Some(&Scheme::HTTP) {
-            _ if self.0.resolver.only_public
-                && written().is_some_and(|address| !is_public(address)) =>
-            {
-                None
-            }
-            true => {
-                if let Some(auth) =
-                    proxy_for(request.uri()).as_ref().and_then(|proxy| proxy.basic_auth())
-                {
-                    request.headers_mut().insert(PROXY_AUTHORIZATION, auth.clone());
+        let uri = std::mem::take(request.uri_mut());
+        let (origin, secure) =
+            (uri.authority().map_or("", Authority::as_str), uri.scheme() != Some(&Scheme::HTTP));
+        let pool = if secure { &self.0.secure } else { &self.0.plain };
+        loop {
+            let (mut connection, reused) = match pool.take(origin) {
+                Some(connection) => (connection, true),
+                None => {
+                    let connection = Box::pin(self.connect(&uri, secure)).await?;
+                    connection.share().into_iter().for_each(|shared| pool.put(origin, shared));
+                    (connection, false)
                 }
-                Some(self.0.plain.request(request))
-            }
-            false => Some(self.0.tls.get_or_init(|| pool(self.tls())).request(request)),
-        };
-        async {
-            response
-                .ok_or_else(|| SendError::NotSent("it is a private address".into()))?
-                .await
-                .map_err(|error| {
-                    let cause =
-                        perpro_core::causes(std::error::Error::source(&error).unwrap_or(&error));
-                    if error.is_connect() {
-                        SendError::NotSent(cause)
-                    } else {
-                        SendError::Broken(cause)
+            };
+            let mut failure = match connection.send(&uri, request).await {
+                Ok(response) => {
+                    if matches!(connection, Connection::Single(_)) {
+                        pool.put_when_ready(origin, connection);
                     }
-                })
+                    return Ok(response);
+                }
+                Err(failure) => failure,
+            };
+            request = match failure.take_message() {
+                // It closed while it was idle.
+                Some(unsent) if reused => unsent,
+                Some(_) => return Err(SendError::NotSent(perpro_core::causes(failure.error()))),
+                None => return Err(SendError::Broken(perpro_core::causes(failure.error()))),
+            };
         }
     }
 
@@ -158,7 +159,7 @@ impl Client {
     pub async fn fetch<T: DeserializeOwned>(
         &self,
         address: &Address,
-        request: Request<Full<Bytes>>,
+        request: Request<Payload>,
     ) -> Result<T, FetchError> {
         let response = tokio::time::timeout(FETCH_TIMEOUT, self.exchange(address, request))
             .await
@@ -174,18 +175,11 @@ impl Client {
     pub async fn exchange(
         &self,
         address: &Address,
-        mut request: Request<Full<Bytes>>,
+        mut request: Request<Payload>,
     ) -> Result<Response<Bytes>, FetchError> {
         *request.uri_mut() = address.uri();
         request.headers_mut().entry(ACCEPT).or_insert(HeaderValue::from_static("application/json"));
         let (head, body) = self.send(request).await?.into_parts();
         Ok(Response::from_parts(head, read_body(body, LARGEST_DOCUMENT).await?))
     }
-}
-
-fn pool<C: Connect + Clone>(connector: C) -> Pool<C> {
-    legacy::Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(IDLE_TIMEOUT)
-        .build(connector)
 }

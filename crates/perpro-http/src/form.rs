@@ -2,13 +2,15 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use bytes::Bytes;
+
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request};
-use http_body_util::Full;
+
 use perpro_core::Secret;
 
-pub fn post(kind: &'static str, body: String) -> Request<Full<Bytes>> {
+use crate::Payload;
+
+pub fn post(kind: &'static str, body: String) -> Request<Payload> {
     let mut request = Request::new(body.into());
     *request.method_mut() = Method::POST;
     request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
@@ -16,7 +18,7 @@ pub fn post(kind: &'static str, body: String) -> Request<Full<Bytes>> {
 }
 
 /// Pairs without a value are left out.
-pub fn form(pairs: &[(&str, Option<&str>)]) -> Request<Full<Bytes>> {
+pub fn form(pairs: &[(&str, Option<&str>)]) -> Request<Payload> {
     let given = pairs.iter().filter_map(|(key, value)| Some((key, (*value)?)));
     let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
     post("application/x-www-form-urlencoded", body)

@@ -3,7 +3,10 @@
 mod address;
 mod body;
 mod client;
+mod connection;
 mod form;
+mod payload;
+mod pool;
 mod proxy;
 mod public;
 mod tls;
@@ -12,5 +15,9 @@ pub use address::{Address, AddressError, is_loopback};
 pub use body::{BodyError, read_body, read_body_while};
 pub use client::{Client, FetchError, SendError};
 pub use form::{authorize, authorize_client, form, post};
+pub use payload::Payload;
 pub use public::is_public;
 pub use tls::tls_client;
+
+/// What one HTTP/1 connection reads ahead, and so also its largest head.
+pub const LARGEST_BUFFER: usize = 128 << 10;

@@ -1,10 +1,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::fast::RandomState;
 use jiff::{SignedDuration, Timestamp};
-use moka::sync::Cache;
-use perpro_core::{Digest, Id, Identity, Limits, Name, Principal, Secret};
+
+use perpro_core::{Cache, Digest, Id, Identity, Limits, Name, Principal, Secret};
 use perpro_http::Client;
 
 use crate::caller::Proof;
@@ -16,7 +15,7 @@ use crate::{
     Rejection,
 };
 
-const REMEMBERED_BYTES: u64 = 64 << 20;
+const REMEMBERED_BYTES: usize = 64 << 20;
 /// How often an open stream looks at its credential, apart from expiry and revocation.
 const RECHECK: SignedDuration = SignedDuration::from_secs(5);
 
@@ -51,7 +50,7 @@ pub struct Verifier {
     workspaces: Option<Vec<Name>>,
     limits: Limits,
     /// By the hash of the whole token. An entry spares the proof, never [`Self::check`].
-    proven: Cache<Digest, Caller, RandomState>,
+    proven: Cache<Digest, Caller>,
 }
 
 impl Verifier {
@@ -75,17 +74,8 @@ impl Verifier {
             before.map_or_else(Id::generate, |before| before.id),
             issuers.into_iter().map(issuer).collect(),
         );
-        let proven = Cache::builder()
-            .max_capacity(REMEMBERED_BYTES)
-            .weigher(|_, caller: &Caller| {
-                let weight = |identity: &Identity| {
-                    1024 + 3 * identity.claims.len()
-                        + identity.mandate.as_ref().map_or(0, |_| 16 << 10)
-                };
-                caller.identity().lineage().map(weight).sum::<usize>() as u32
-            })
-            .time_to_live(Duration::from_secs(3600))
-            .build_with_hasher(RandomState::default());
+        let proven = Cache::weighed(REMEMBERED_BYTES, 16 << 10, weight)
+            .lasting(|_| Duration::from_secs(3600));
         Self { id, issuers, embedded, registry, deployments, workspaces, limits, proven }
     }
 
@@ -324,6 +314,14 @@ impl Verifier {
             (Some(self.id), None),
         ))
     }
+}
+
+/// About the bytes that remembering it takes.
+fn weight(caller: &Caller) -> usize {
+    let own = |identity: &Identity| {
+        1024 + 3 * identity.claims.len() + identity.mandate.as_ref().map_or(0, |_| 16 << 10)
+    };
+    caller.identity().lineage().map(own).sum()
 }
 
 /// Leeway is for other clocks, so the gateway's own tokens get none.

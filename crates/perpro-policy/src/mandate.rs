@@ -59,7 +59,7 @@ impl Bounds {
     }
 
     /// The error says why not.
-    pub(crate) fn check(&self, facts: &Facts<'_>) -> Result<(), &'static str> {
+    pub(crate) fn check<'a>(&'a self, facts: &mut Facts<'a>) -> Result<(), &'static str> {
         let named = |tools: &Patterns| {
             facts.target.kind() == TargetKind::Tool && tools.matches(facts.target.full_name())
         };
@@ -67,10 +67,9 @@ impl Bounds {
             return Err("it is not among the mandate's tools");
         }
         let Some(when) = &self.when else { return Ok(()) };
-        match when.evaluate(facts) {
-            Ok(true) => Ok(()),
-            Ok(false) => Err("the mandate's condition is false"),
-            Err(_) if facts.arguments.is_none() && when.reads_call() => Ok(()),
+        match when.holds(facts) {
+            Ok(Some(true) | None) => Ok(()),
+            Ok(Some(false)) => Err("the mandate's condition is false"),
             Err(error) => Err(error.kind),
         }
     }

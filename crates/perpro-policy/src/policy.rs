@@ -158,16 +158,15 @@ impl Policy {
         target: &Target,
         arguments: Node<'_>,
     ) -> Vec<(&Rule, Explanation)> {
-        let facts = Facts { caller, target, arguments: Some(arguments) };
         let explain = |rule: &Rule| match rule
             .who
             .check(caller, rule.effect)
             .and_then(|()| rule.what.check(target, rule.effect))
         {
             Err(field) => Explanation::Mismatch(field),
-            Ok(()) => match holds(rule, &facts) {
-                Ok(true) => Explanation::Matched,
-                Ok(false) => Explanation::ConditionFalse,
+            Ok(()) => match holds(rule, &mut Facts::new(caller, target, Some(arguments))) {
+                Ok(Some(true)) => Explanation::Matched,
+                Ok(_) => Explanation::ConditionFalse,
                 Err(error) => Explanation::ConditionError(error),
             },
         };
@@ -175,8 +174,8 @@ impl Policy {
     }
 }
 
-fn holds(rule: &Rule, facts: &Facts<'_>) -> Result<bool, ConditionError> {
-    rule.when.as_ref().map_or(Ok(true), |when| when.evaluate(facts))
+fn holds<'a>(rule: &'a Rule, facts: &mut Facts<'a>) -> Result<Option<bool>, ConditionError> {
+    rule.when.as_ref().map_or(Ok(Some(true)), |when| when.holds(facts))
 }
 
 impl<'a> Standing<'a> {
@@ -264,7 +263,7 @@ impl<'a> Standing<'a> {
         arguments: Option<Node<'_>>,
         held_by: &mut Vec<&'a Rule>,
     ) -> Verdict<'a> {
-        let facts = Facts { caller: self.caller, target, arguments };
+        let mut facts = Facts::new(self.caller, target, arguments);
         if !self.serves(target.upstream()) {
             return Verdict::Beyond {
                 cause: "other_workspace",
@@ -274,12 +273,13 @@ impl<'a> Standing<'a> {
         if self.is_read_only() && target.access().is_write() {
             return Verdict::Beyond { cause: "read_only_token", detail: "the token only reads" };
         }
-        let verdict = self.by_rules(&facts, held_by);
+        let verdict = self.by_rules(&mut facts, held_by);
         if !matches!(verdict, Verdict::Allow(_)) {
             return verdict;
         }
-        let within =
-            |mandate| Bounds::of(mandate).ok_or("the mandate's terms are unusable")?.check(&facts);
+        let within = |mandate| {
+            Bounds::of(mandate).ok_or("the mandate's terms are unusable")?.check(&mut facts)
+        };
         if let Some(Err(detail)) = self.caller.mandate.as_deref().map(within) {
             return Verdict::Beyond { cause: "outside_mandate", detail };
         }
@@ -289,22 +289,23 @@ impl<'a> Standing<'a> {
         }
     }
 
-    fn by_rules(&self, facts: &Facts<'_>, held_by: &mut Vec<&'a Rule>) -> Verdict<'a> {
-        let Facts { target, arguments, .. } = *facts;
+    fn by_rules<'f>(&self, facts: &mut Facts<'f>, held_by: &mut Vec<&'a Rule>) -> Verdict<'a>
+    where
+        'a: 'f,
+    {
+        let target = facts.target;
         let (mut allowed, mut failed) = (None, None);
         let covering = target
             .covered_by
             .get(self.policy.id, || self.policy.bits(|rule| rule.covers(target)).collect());
         for rule in self.rules(&covering) {
-            let open =
-                arguments.is_none() && rule.when.as_ref().is_some_and(|when| when.reads_call());
             match (holds(rule, facts), rule.effect) {
-                (Ok(true), Effect::Deny) => return Verdict::Deny(rule),
-                (Err(error), _) if !open => failed = failed.or(Some(Verdict::Error(rule, error))),
-                (Ok(true) | Err(_), Effect::Allow) => {
+                (Ok(Some(true)), Effect::Deny) => return Verdict::Deny(rule),
+                (Err(error), _) => failed = failed.or(Some(Verdict::Error(rule, error))),
+                (Ok(Some(true) | None), Effect::Allow) => {
                     allowed = allowed.or(Some(Verdict::Allow(rule)))
                 }
-                (Ok(true), Effect::Approve)
+                (Ok(Some(true)), Effect::Approve)
                     if held_by.iter().all(|known| known.name != rule.name) =>
                 {
                     held_by.push(rule)

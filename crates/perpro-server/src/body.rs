@@ -11,7 +11,7 @@ use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderName, HeaderValue, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::{Frame, SizeHint};
-use perpro_http::{BodyError, read_body_while};
+use perpro_http::{BodyError, Payload, read_body_while};
 
 pub(crate) type Response = http::Response<Body>;
 
@@ -44,12 +44,12 @@ impl hyper::body::Body for Incoming {
 }
 
 pub enum Body {
-    Parts(std::vec::IntoIter<Bytes>),
+    Whole(Payload),
     Stream(BoxStream<'static, Bytes>),
 }
 
 pub(crate) fn empty(status: StatusCode) -> Response {
-    let mut response = Response::new(Body::Parts(Vec::new().into_iter()));
+    let mut response = Response::new(Body::Whole(Payload::default()));
     *response.status_mut() = status;
     response
 }
@@ -84,7 +84,7 @@ pub(crate) fn json(status: StatusCode, parts: Vec<Bytes>) -> Response {
 
 pub(crate) fn typed(status: StatusCode, kind: &'static str, parts: Vec<Bytes>) -> Response {
     with(
-        empty(status).map(|_| Body::Parts(parts.into_iter())),
+        empty(status).map(|_| Body::Whole(parts.into())),
         CONTENT_TYPE,
         HeaderValue::from_static(kind),
     )
@@ -111,22 +111,21 @@ impl hyper::body::Body for Body {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let next = match self.get_mut() {
-            Self::Parts(parts) => Poll::Ready(parts.next()),
-            Self::Stream(stream) => stream.poll_next_unpin(context),
-        };
-        next.map(|part| part.map(|part| Ok(Frame::data(part))))
+        match self.get_mut() {
+            Self::Whole(payload) => Pin::new(payload).poll_frame(context),
+            Self::Stream(stream) => {
+                stream.poll_next_unpin(context).map(|part| part.map(|part| Ok(Frame::data(part))))
+            }
+        }
     }
 
     fn is_end_stream(&self) -> bool {
-        matches!(self, Self::Parts(parts) if parts.len() == 0)
+        matches!(self, Self::Whole(payload) if payload.is_end_stream())
     }
 
     fn size_hint(&self) -> SizeHint {
         match self {
-            Self::Parts(parts) => {
-                SizeHint::with_exact(parts.as_slice().iter().map(|part| part.len() as u64).sum())
-            }
+            Self::Whole(payload) => payload.size_hint(),
             Self::Stream(_) => SizeHint::default(),
         }
     }

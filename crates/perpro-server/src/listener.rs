@@ -49,6 +49,7 @@ pub(crate) async fn accept(
     http.http1()
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
+        .max_buf_size(perpro_http::LARGEST_BUFFER)
         .auto_date_header(false);
     http.http2()
         .timer(TokioTimer::new())

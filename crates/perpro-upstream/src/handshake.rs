@@ -30,7 +30,10 @@ pub struct Server {
 impl Server {
     fn read(era: Era, result: &Object) -> Self {
         let instructions = result.text("instructions").map(String::from);
-        Self { era, capabilities: result.object("capabilities").unwrap_or_default(), instructions }
+        // Copied, so that it does not keep the buffer that the answer was read into.
+        let capabilities =
+            result.get("capabilities").and_then(|raw| Object::parse(&raw.to_vec().into()));
+        Self { era, capabilities: capabilities.unwrap_or_default(), instructions }
     }
 
     pub fn offers(&self, capability: &str) -> bool {

@@ -172,10 +172,11 @@ fn invalid(id: Option<Bytes>, message: impl Into<std::borrow::Cow<'static, str>>
 /// The field that some readers would fill from a key of `object`, and others would not.
 fn misspelt(object: Node<'_>, fields: &[&'static str]) -> Option<&'static str> {
     object.members().find_map(|(key, _)| {
-        let key = key.as_str()?;
-        if fields.contains(&&*key) {
+        let name = key.as_utf8()?;
+        if fields.iter().any(|field| *field.as_bytes() == *name) {
             return None;
         }
+        let key = key.as_str()?;
         fields.iter().copied().find(|field| same_but_for_case(&key, field))
     })
 }

@@ -41,6 +41,8 @@ struct Token {
 pub struct Json {
     text: Bytes,
     tokens: Vec<Token>,
+    /// Whether any key has an escape, as hardly any does.
+    escaped_keys: bool,
 }
 
 impl Json {
@@ -52,12 +54,13 @@ impl Json {
             jiter: Jiter::new(&text),
             tokens: Vec::with_capacity(32),
             depth,
+            escaped_keys: false,
         };
         let first = indexer.jiter.peek()?;
         indexer.value(first, 0)?;
         indexer.jiter.finish()?;
-        let tokens = indexer.tokens;
-        Ok(Self { text, tokens })
+        let Indexer { tokens, escaped_keys, .. } = indexer;
+        Ok(Self { text, tokens, escaped_keys })
     }
 
     pub fn root(&self) -> Node<'_> {
@@ -65,7 +68,7 @@ impl Json {
     }
 
     pub(crate) fn node(&self, index: u32) -> Node<'_> {
-        Node { json: self, index }
+        Node { json: self, index, plain: false }
     }
 }
 
@@ -74,6 +77,7 @@ struct Indexer<'a> {
     jiter: Jiter<'a>,
     tokens: Vec<Token>,
     depth: usize,
+    escaped_keys: bool,
 }
 
 // `Json::parse` bounds the text, and with it every offset and count, to 32 bits.
@@ -112,7 +116,9 @@ impl<'a> Indexer<'a> {
         let mut key = self.jiter.next_object_bytes()?.map(quoted);
         while let Some(span) = key {
             let (start, end) = (span.start as u32, span.end as u32);
-            keys.push((unquote(text.get(span).unwrap_or_default()), start));
+            let name = unquote(text.get(span).unwrap_or_default(), false);
+            self.escaped_keys |= matches!(name, Cow::Owned(_));
+            keys.push((name, start));
             self.tokens.push(Token { start, end, next: self.tokens.len() as u32 + 1 });
             let first = self.jiter.peek()?;
             self.value(first, level)?;
@@ -127,11 +133,16 @@ impl<'a> Indexer<'a> {
 }
 
 /// The UTF-8 of a valid string literal.
-fn unquote(literal: &[u8]) -> Cow<'_, [u8]> {
-    if memchr::memchr(b'\\', literal).is_some() {
-        return Jiter::new(literal).next_str().unwrap_or_default().as_bytes().to_vec().into();
+#[inline]
+fn unquote(literal: &[u8], plain: bool) -> Cow<'_, [u8]> {
+    if !plain && memchr::memchr(b'\\', literal).is_some() {
+        return unescape(literal).into();
     }
     literal.get(1..literal.len().saturating_sub(1)).unwrap_or_default().into()
+}
+
+fn unescape(literal: &[u8]) -> Vec<u8> {
+    Jiter::new(literal).next_str().unwrap_or_default().into()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,6 +160,8 @@ pub enum Kind {
 pub struct Node<'a> {
     json: &'a Json,
     index: u32,
+    /// Whether it is known to have no escape.
+    plain: bool,
 }
 
 impl<'a> Node<'a> {
@@ -204,7 +217,7 @@ impl<'a> Node<'a> {
 
     /// Like [`Self::as_str`], for callers that only compare or hash.
     pub fn as_utf8(self) -> Option<Cow<'a, [u8]>> {
-        (self.kind() == Kind::String).then(|| unquote(self.raw()))
+        (self.kind() == Kind::String).then(|| unquote(self.raw(), self.plain))
     }
 
     fn children(self, of: Kind) -> Elements<'a> {
@@ -223,12 +236,12 @@ impl<'a> Node<'a> {
     }
 
     pub fn get(self, key: &str) -> Option<Self> {
-        let named = |name: &Self| *unquote(name.raw()) == *key.as_bytes();
+        let named = |name: &Self| *unquote(name.raw(), name.plain) == *key.as_bytes();
         self.members().find(|(name, _)| named(name)).map(|(_, value)| value)
     }
 
     pub fn to_object(self) -> Object {
-        let key = |name: Self| match unquote(name.raw()) {
+        let key = |name: Self| match unquote(name.raw(), name.plain) {
             Cow::Borrowed(plain) => self.json.text.slice_ref(plain),
             Cow::Owned(decoded) => decoded.into(),
         };
@@ -259,6 +272,7 @@ impl<'a> Iterator for Members<'a> {
     type Item = (Node<'a>, Node<'a>);
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.0.next().zip(self.0.next())
+        let key = self.0.next().map(|key| Node { plain: !key.json.escaped_keys, ..key });
+        key.zip(self.0.next())
     }
 }

@@ -28,6 +28,6 @@ pub use legible::legible;
 pub use level::Level;
 pub use message::{Message, Notification, Reply};
 pub use method::{List, Method, notice};
-pub use object::{Object, array, elements, quote, text};
+pub use object::{Object, array, elements, quote, text, write_string};
 pub use schema::{Schema, Spelling, Violation, same_but_for_case};
 pub use version::{Era, Version};

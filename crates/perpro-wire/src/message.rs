@@ -9,6 +9,9 @@ use serde_json::value::RawValue;
 use crate::Object;
 use crate::object::{Borrowed, utf8, write_string};
 
+/// Below this size, copying a value costs less than sending it apart.
+const SHARED_FROM: usize = 16 << 10;
+
 /// A response's `result`, or its `error`.
 pub type Reply = Result<Object, Object>;
 
@@ -75,18 +78,37 @@ impl Message {
     }
 
     pub fn encode(&self) -> Vec<u8> {
+        self.write(usize::MAX, |out, value| out.extend_from_slice(value))
+    }
+
+    /// The same text in parts, of which the large ones are not copied.
+    pub fn parts(&self) -> Vec<Bytes> {
+        let mut parts = Vec::with_capacity(1);
+        let rest = self.write(SHARED_FROM, |out, value| match value.len() {
+            ..SHARED_FROM => out.extend_from_slice(value),
+            _ => parts.extend([std::mem::take(out).into(), value.clone()]),
+        });
+        parts.push(rest.into());
+        parts
+    }
+
+    fn write(&self, most_reserved: usize, put: impl FnMut(&mut Vec<u8>, &Bytes)) -> Vec<u8> {
         let (id, method, field, body) = match self {
-            Self::Request { id, method, params } => (Some(&**id), Some(method), "params", params),
-            Self::Notification(notice) => (None, Some(&notice.method), "params", &notice.params),
+            Self::Request { id, method, params } => {
+                (Some(&**id), Some(method), r#","params":"#, params)
+            }
+            Self::Notification(notice) => {
+                (None, Some(&notice.method), r#","params":"#, &notice.params)
+            }
             Self::Response { id, reply } => {
                 let id = Some(id.as_deref().unwrap_or(b"null"));
                 match reply {
-                    Ok(result) => (id, None, "result", result),
-                    Err(error) => (id, None, "error", error),
+                    Ok(result) => (id, None, r#","result":"#, result),
+                    Err(error) => (id, None, r#","error":"#, error),
                 }
             }
         };
-        let mut out = Vec::with_capacity(body.size() + 128);
+        let mut out = Vec::with_capacity(body.size().min(most_reserved) + 128);
         out.extend_from_slice(br#"{"jsonrpc":"2.0""#);
         if let Some(id) = id {
             out.extend_from_slice(br#","id":"#);
@@ -96,8 +118,8 @@ impl Message {
             out.extend_from_slice(br#","method":"#);
             write_string(&mut out, method);
         }
-        out.extend([",\"", field, "\":"].iter().flat_map(|part| part.bytes()));
-        body.write(&mut out);
+        out.extend_from_slice(field.as_bytes());
+        body.write_with(&mut out, put);
         out.push(b'}');
         out
     }

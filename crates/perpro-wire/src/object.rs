@@ -49,9 +49,14 @@ impl Object {
 
     /// Leaves exactly one member of that name. `value` must be JSON.
     pub fn set(&mut self, key: &'static str, value: impl Into<Bytes>) {
-        let place = self.0.iter().position(|(name, _)| name == key).unwrap_or(self.0.len());
-        self.0.retain(|(name, _)| name != key);
-        self.0.insert(place, (Bytes::from_static(key.as_bytes()), value.into()));
+        let member = (Bytes::from_static(key.as_bytes()), value.into());
+        match self.0.iter().position(|(name, _)| name == key) {
+            Some(place) => {
+                self.0.retain(|(name, _)| name != key);
+                self.0.insert(place, member);
+            }
+            None => self.0.push(member),
+        }
     }
 
     pub fn with(mut self, key: &'static str, value: impl Into<Bytes>) -> Self {
@@ -98,14 +103,18 @@ impl Object {
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {
+        self.write_with(out, |out, value| out.extend_from_slice(value));
+    }
+
+    pub(crate) fn write_with(&self, out: &mut Vec<u8>, mut put: impl FnMut(&mut Vec<u8>, &Bytes)) {
         out.push(b'{');
         for (position, (name, value)) in self.0.iter().enumerate() {
             if position > 0 {
                 out.push(b',');
             }
-            write_string(out, &String::from_utf8_lossy(name));
+            write_utf8(out, name);
             out.push(b':');
-            out.extend_from_slice(value);
+            put(out, value);
         }
         out.push(b'}');
     }
@@ -138,9 +147,22 @@ pub(crate) fn utf8(raw: &[u8]) -> Option<&str> {
     simdutf8::basic::from_utf8(raw).ok()
 }
 
-pub(crate) fn write_string(out: &mut Vec<u8>, text: &str) {
-    // Writing a string to memory cannot fail.
-    let _ = serde_json::to_writer(out, text);
+/// Adds `text` as a JSON string.
+pub fn write_string(out: &mut Vec<u8>, text: &str) {
+    write_utf8(out, text.as_bytes());
+}
+
+fn write_utf8(out: &mut Vec<u8>, text: &[u8]) {
+    // With no early exit, this looks at many bytes at once.
+    if text.iter().fold(false, |found, byte| found | matches!(byte, ..b' ' | b'"' | b'\\')) {
+        // Writing a string to memory cannot fail.
+        let _ = serde_json::to_writer(out, &String::from_utf8_lossy(text));
+    } else {
+        out.reserve(text.len() + 2);
+        out.push(b'"');
+        out.extend_from_slice(text);
+        out.push(b'"');
+    }
 }
 
 /// `text` as a JSON string.

@@ -1,8 +1,7 @@
 //! How the gateway proves to a token service who it is.
 
-use bytes::Bytes;
 use http::Request;
-use http_body_util::Full;
+
 use perpro_core::Secret;
 use perpro_http::{Address, authorize_client, form};
 use perpro_settings::{Field, LiveSecret};
@@ -92,7 +91,7 @@ impl ClientAuth {
         &self,
         url: &Address,
         parameters: &[(&str, Option<&str>)],
-    ) -> Result<Request<Full<Bytes>>, Failure> {
+    ) -> Result<Request<perpro_http::Payload>, Failure> {
         let (secret, assertion) = match self {
             Self::Secret(id, secret, Style::Basic) => {
                 let mut request = form(parameters);

@@ -120,14 +120,17 @@ impl Fetch {
         }
         let about = [self.route.name().as_bytes(), self.list.field().as_bytes()];
         let digest = Digest::of_parts(about.into_iter().chain(items.iter().map(|item| &**item)));
-        let known = self.gateway.shelf.catalogs.get(&digest);
-        let catalog = known
-            .clone()
-            .unwrap_or_else(|| Arc::new(Catalog::new(&self.route, self.list, digest, &items)));
-        if self.list == List::Tools && before.map_or(known.is_none(), |before| before != digest) {
-            self.note_definitions(&catalog).await?;
+        let mut noted = false;
+        let make = async {
+            let catalog =
+                Arc::new(Catalog::new(&self.route, self.list, digest, &std::mem::take(&mut items)));
+            noted = true;
+            self.note_definitions(&catalog, before).await.map(|()| catalog)
+        };
+        let catalog = self.gateway.shelf.catalogs.get_or_await(&digest, make).await?;
+        if !noted && before.is_some() {
+            self.note_definitions(&catalog, before).await?;
         }
-        let catalog = self.gateway.shelf.catalogs.get_with(digest, || catalog);
         extras.retain(|key| {
             key != self.list.field().as_bytes()
                 && !matches!(key, b"nextCursor" | b"resultType" | b"ttlMs" | b"cacheScope")
@@ -193,7 +196,14 @@ impl Fetch {
         }
     }
 
-    async fn note_definitions(&self, catalog: &Catalog) -> Result<(), Fault> {
+    async fn note_definitions(
+        &self,
+        catalog: &Catalog,
+        before: Option<Digest>,
+    ) -> Result<(), Fault> {
+        if self.list != List::Tools || before == Some(catalog.digest) {
+            return Ok(());
+        }
         let (upstream, entries) = (self.route.name(), catalog.entries.iter());
         let tools: Vec<_> = entries
             .map(|entry| {

@@ -13,7 +13,7 @@ use crate::route::Route;
 use crate::{Endpoint, Final};
 
 /// All that a filtered view depends on. The rules are fixed for a gateway's life.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct ViewKey {
     catalog: Digest,
     standing: Digest,
@@ -90,7 +90,7 @@ impl Asked {
             era,
             accepted: route.accepted.load().len(),
         };
-        gateway.shelf.views.get_with(key, || {
+        gateway.shelf.views.get_or(&key, || {
             let (mut view, mut whole) = (Vec::new(), true);
             for entry in &catalog.entries {
                 if endpoint.shows(gateway, &entry.target)

@@ -11,10 +11,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use foldhash::fast::RandomState;
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
-use perpro_core::{Digest, Printable};
+
+use perpro_core::{Cache, Digest, Printable};
 use perpro_policy::TargetKind;
 use perpro_wire::List;
 
@@ -24,7 +22,8 @@ pub(crate) use entry::Entry;
 pub use inspect::{Inspection, ToolSummary};
 pub(crate) use slot::{Reader, Slots, Unloaded, Want};
 
-const SHELVED_BYTES: u64 = 64 << 20;
+const SHELVED_BYTES: usize = 64 << 20;
+const SHELVED_FOR: Duration = Duration::from_secs(600);
 
 pub(crate) fn kind_of(list: List) -> TargetKind {
     match list {
@@ -106,28 +105,18 @@ fn name_for_clients(entries: &mut [Entry]) -> HashMap<String, usize> {
 
 /// What many callers have in common is kept once.
 pub(crate) struct Shelf {
-    catalogs: Cache<Digest, Arc<Catalog>, RandomState>,
-    views: Cache<listing::ViewKey, listing::View, RandomState>,
-}
-
-fn shelf<K, V>(size: fn(&V) -> usize) -> Cache<K, V, RandomState>
-where
-    K: std::hash::Hash + Eq + Send + Sync + 'static,
-    V: Clone + Send + Sync + 'static,
-{
-    Cache::builder()
-        .max_capacity(SHELVED_BYTES)
-        .eviction_policy(EvictionPolicy::lru())
-        .weigher(move |_, value| u32::try_from(size(value) + 256).unwrap_or(u32::MAX))
-        .time_to_idle(Duration::from_secs(600))
-        .build_with_hasher(RandomState::default())
+    catalogs: Cache<Digest, Arc<Catalog>>,
+    views: Cache<listing::ViewKey, listing::View>,
 }
 
 impl Default for Shelf {
     fn default() -> Self {
-        Self {
-            catalogs: shelf(|catalog: &Arc<Catalog>| catalog.size),
-            views: shelf(|view: &listing::View| view.entries.len()),
-        }
+        // In one piece, so that the largest list fits.
+        let usual = SHELVED_BYTES / 32;
+        let catalogs =
+            Cache::weighed(SHELVED_BYTES, usual, |catalog: &Arc<Catalog>| catalog.size + 256);
+        let views =
+            Cache::weighed(SHELVED_BYTES, usual, |view: &listing::View| view.entries.len() + 256);
+        Self { catalogs: catalogs.unused_for(SHELVED_FOR), views: views.unused_for(SHELVED_FOR) }
     }
 }

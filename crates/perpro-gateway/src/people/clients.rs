@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::Request;
-use moka::sync::Cache;
+use perpro_core::Cache;
 use perpro_core::{Digest, LOCAL, Qualified, clip};
 use perpro_http::{Address, Client};
 use serde::{Deserialize, Serialize};
@@ -56,7 +56,7 @@ pub struct Clients {
 
 impl Clients {
     pub fn new(internal_hosts: Vec<String>, http: &Client) -> Self {
-        let documents = Cache::builder().max_capacity(1000).time_to_live(DOCUMENTS_KEPT).build();
+        let documents = Cache::new(1000).lasting(|_| DOCUMENTS_KEPT);
         Self { internal_hosts, public: http.only_public(), documents }
     }
 }

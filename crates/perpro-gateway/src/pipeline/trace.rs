@@ -1,7 +1,5 @@
 //! What lets an upstream's log be joined to the evidence: the call's id and W3C trace context.
 
-use std::io::Write;
-
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue};
 use perpro_core::Id;
@@ -54,17 +52,23 @@ impl Trace {
 
     /// Without a trace of the client's, the call starts one under its own id.
     pub(super) fn mark(&self, asked: &Asked, outgoing: &mut Outgoing) {
-        let (mut text, call, (own, span)) =
-            (Vec::with_capacity(96), self.call, crate::spans::ids(self.call));
-        let _ = write!(text, "\"{call}\"");
-        let middle = text.len();
-        let _ = match &self.parent {
-            Some(_) if asked.tracing.is_some() => {
-                write!(text, "\"00-{}-{span:016x}-01\"", self.joined().unwrap_or_default())
+        let (mut text, (own, span)) = (Vec::with_capacity(96), crate::spans::ids(self.call));
+        text.push(b'"');
+        self.call.write(&mut text);
+        text.extend_from_slice(br#""""#);
+        let middle = text.len() - 1;
+        match &self.parent {
+            Some(parent) if asked.tracing.is_none() => text.extend_from_slice(parent.as_bytes()),
+            _ => {
+                let (mut digits, span) =
+                    ([0; 32], const_hex::const_encode::<8, false>(&span.to_be_bytes()));
+                let trace = self.joined().unwrap_or_else(|| own.encode_lower(&mut digits));
+                ["00-", trace, "-", span.as_str(), "-01"]
+                    .iter()
+                    .for_each(|part| text.extend_from_slice(part.as_bytes()));
             }
-            Some(parent) => write!(text, "\"{parent}\""),
-            None => write!(text, "\"00-{own}-{span:016x}-01\""),
-        };
+        }
+        text.push(b'"');
         let mut id = Bytes::from(text);
         let parent = id.split_off(middle);
         outgoing.trace = HeaderValue::from_maybe_shared(parent.slice(1..parent.len() - 1)).ok();

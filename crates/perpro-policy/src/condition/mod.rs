@@ -4,7 +4,7 @@ mod functions;
 mod prepare;
 mod values;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use cel::common::types::CelBool;
@@ -16,10 +16,11 @@ use perpro_wire::Node;
 
 use crate::Target;
 pub(crate) use prepare::Author;
-use prepare::Needs;
 pub use prepare::Use;
+use prepare::{Need, Needs};
 
 const LONGEST_SOURCE: usize = 4096;
+const MOST_CONVERTED: usize = 8;
 const MOST_ITERATIONS: u64 = 100_000;
 /// One iteration can itself scan a large argument, so counting them is not enough.
 const LONGEST_LOOP: Duration = Duration::from_secs(1);
@@ -67,6 +68,29 @@ pub(crate) struct Facts<'a> {
     pub(crate) target: &'a Target,
     /// Without them, `args` and `now` are unknown, and so is whatever depends on them.
     pub(crate) arguments: Option<Node<'a>>,
+    /// Rules tend to read the same few arguments, which are converted once.
+    converted: Vec<(&'a Need, Box<dyn Val + 'a>)>,
+}
+
+impl<'a> Facts<'a> {
+    pub(crate) fn new(
+        caller: &'a Identity,
+        target: &'a Target,
+        arguments: Option<Node<'a>>,
+    ) -> Self {
+        Self { caller, target, arguments, converted: Vec::new() }
+    }
+
+    fn args(&mut self, need: &'a Need) -> Result<Option<&(dyn Val + 'a)>, ConditionError> {
+        let Some(arguments) = self.arguments else { return Ok(None) };
+        let known = self.converted.iter().position(|(known, _)| *known == need);
+        if known.is_none() {
+            let value = values::json(arguments, need)?;
+            self.converted.truncate(MOST_CONVERTED - 1);
+            self.converted.push((need, value));
+        }
+        Ok(self.converted.get(known.unwrap_or(self.converted.len() - 1)).map(|(_, value)| &**value))
+    }
 }
 
 #[derive(Debug)]
@@ -74,6 +98,8 @@ pub struct Condition {
     expression: IdedExpr,
     needs: Needs,
     longest_loop: Duration,
+    /// Its answer without arguments, if it reads neither the caller nor the tool.
+    outlook: OnceLock<Option<bool>>,
 }
 
 impl Condition {
@@ -97,7 +123,7 @@ impl Condition {
                     .unwrap_or_default()
             })?;
         let needs = prepare::prepare(&mut expression, &ENV, author)?;
-        Ok(Self { expression, needs, longest_loop })
+        Ok(Self { expression, needs, longest_loop, outlook: OnceLock::new() })
     }
 
     /// The arguments that it names, as dotted paths.
@@ -120,22 +146,30 @@ impl Condition {
         self.needs.args.is_some() || self.needs.now
     }
 
-    pub(crate) fn evaluate(&self, facts: &Facts<'_>) -> Result<bool, ConditionError> {
+    /// `None` while it depends on arguments that are not given.
+    pub(crate) fn holds<'a>(
+        &'a self,
+        facts: &mut Facts<'a>,
+    ) -> Result<Option<bool>, ConditionError> {
+        if facts.arguments.is_some() || !self.reads_call() {
+            return self.evaluate(facts).map(Some);
+        }
+        let mut answer = || self.evaluate(facts).ok();
+        Ok(if self.reads_caller() || self.needs.tool {
+            answer()
+        } else {
+            *self.outlook.get_or_init(answer)
+        })
+    }
+
+    fn evaluate<'a>(&'a self, facts: &mut Facts<'a>) -> Result<bool, ConditionError> {
+        let Facts { caller, target, arguments, .. } = *facts;
         let needs = &self.needs;
         let variables = Variables {
-            args: needs
-                .args
-                .as_ref()
-                .zip(facts.arguments)
-                .map(|(need, node)| values::json(node, need))
-                .transpose()?,
-            caller: needs
-                .caller
-                .as_ref()
-                .map(|need| values::caller(facts.caller, need))
-                .transpose()?,
-            tool: needs.tool.then(|| values::tool(facts.target)),
-            now: (needs.now && facts.arguments.is_some()).then(values::now),
+            args: needs.args.as_ref().map(|need| facts.args(need)).transpose()?.flatten(),
+            caller: needs.caller.as_ref().map(|need| values::caller(caller, need)).transpose()?,
+            tool: needs.tool.then(|| values::tool(target)),
+            now: (needs.now && arguments.is_some()).then(values::now),
             patterns: &needs.patterns,
         };
         let deadline = needs.loops.then(|| Deadline::after(self.longest_loop));
@@ -155,7 +189,7 @@ impl Condition {
 }
 
 struct Variables<'a> {
-    args: Option<Box<dyn Val + 'a>>,
+    args: Option<&'a (dyn Val + 'a)>,
     caller: Option<Box<dyn Val + 'a>>,
     tool: Option<Box<dyn Val + 'a>>,
     now: Option<Box<dyn Val + 'a>>,
@@ -165,7 +199,7 @@ struct Variables<'a> {
 impl VariableResolver for Variables<'_> {
     fn resolve<'b>(&'b self, name: &str) -> Option<CowVal<'b, 'b>> {
         let value: &dyn Val = match name {
-            "args" => self.args.as_deref()?,
+            "args" => self.args?,
             "caller" => self.caller.as_deref()?,
             "tool" => self.tool.as_deref()?,
             "now" => self.now.as_deref()?,

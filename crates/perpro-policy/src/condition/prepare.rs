@@ -11,7 +11,7 @@ use super::functions::{self, Pattern};
 use super::values::{CALLER_FIELDS, TOOL_FIELDS};
 
 /// The part of a value that a condition reads. Only that part is converted for it.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(super) enum Need {
     Whole,
     /// These members. With none, only that the value is there.

@@ -65,7 +65,7 @@ impl Bucket {
         );
         (*request.method_mut(), *request.headers_mut()) = (method, headers);
         *request.uri_mut() = uri.parse().or_else(|_| told("The key or the prefix is too long."))?;
-        sign_for_s3(keys, &mut request, &body)
+        sign_for_s3(keys, &mut request)
             .ok_or_else(|| Fault::not_run("bad_credential", "the keys cannot stand in a header"))?;
         let exchange = async {
             let (head, body) = self

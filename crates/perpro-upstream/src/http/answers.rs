@@ -12,7 +12,7 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use perpro_core::{Credential, Material};
-use perpro_http::{BodyError, read_body};
+use perpro_http::{BodyError, Payload, read_body};
 use perpro_wire::{Message, RpcError, mirror};
 use sse_stream::{Sse, SseByteStream};
 
@@ -29,7 +29,7 @@ const LINGER: Duration = Duration::from_secs(1);
 pub(crate) type Answers = BoxStream<'static, Result<(Message, StatusCode), Fault>>;
 
 enum State {
-    Unsent { headers: HeaderMap, body: Bytes, opens: bool },
+    Unsent { headers: HeaderMap, body: Payload, opens: bool },
     Streaming(Box<Events>),
     Ended,
 }
@@ -37,7 +37,7 @@ enum State {
 pub(super) fn of(
     connection: Arc<Connection>,
     headers: HeaderMap,
-    body: Bytes,
+    body: Payload,
     credential: Option<Credential>,
     opens: bool,
 ) -> Answers {
@@ -133,7 +133,7 @@ impl Connection {
         if let Some(id) = last_event.and_then(|id| HeaderValue::from_str(id).ok()) {
             headers.insert("last-event-id", id);
         }
-        self.send(Method::GET, headers, Bytes::new(), self.credential().as_ref()).await
+        self.send(Method::GET, headers, Payload::default(), self.credential().as_ref()).await
     }
 }
 

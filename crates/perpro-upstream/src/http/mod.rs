@@ -8,12 +8,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use bytes::Bytes;
+
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use perpro_core::{Credential, Material};
-use perpro_http::{Address, Client, SendError};
+use perpro_http::{Address, Client, Payload, SendError};
 use perpro_wire::{Message, mirror};
 
 use crate::{Endpoint, Fault, Settings};
@@ -72,23 +72,23 @@ impl Connection {
         answers::of(
             self.clone(),
             self.headers(own),
-            message.encode().into(),
+            message.parts().into(),
             credential.cloned(),
             opens,
         )
     }
 
     pub(crate) async fn deliver(&self, message: &Message) {
-        self.send_and_forget(Method::POST, message.encode().into()).await;
+        self.send_and_forget(Method::POST, message.parts().into()).await;
     }
 
     pub(crate) async fn end_session(&self) {
         if self.session.get().is_some() {
-            self.send_and_forget(Method::DELETE, Bytes::new()).await;
+            self.send_and_forget(Method::DELETE, Payload::default()).await;
         }
     }
 
-    async fn send_and_forget(&self, method: Method, body: Bytes) {
+    async fn send_and_forget(&self, method: Method, body: Payload) {
         let (headers, credential) = (self.headers(HeaderMap::new()), self.credential());
         let _ = tokio::time::timeout(
             DELIVERY_TIMEOUT,
@@ -118,39 +118,49 @@ impl Connection {
         &self,
         method: Method,
         headers: HeaderMap,
-        body: Bytes,
+        body: Payload,
         credential: Option<&Credential>,
     ) -> Result<Response<Incoming>, Fault> {
-        let send = async |address: &Address, headers| {
-            let mut request = Request::new(body.clone().into());
-            (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-                (method.clone(), address.uri(), headers);
-            if let Some(credential) = credential {
-                present(credential, &mut request, &body).ok_or_else(|| {
-                    Fault::not_run("bad_credential", "the credential cannot stand in a header")
-                })?;
-            }
-            self.client.send(request).await.map_err(|error| match error {
-                SendError::NotSent(_) => Fault::not_run("unreachable", error),
-                SendError::Broken(_) => Fault::unknown("connection_lost", error),
-            })
-        };
         let address = self.address.load_full();
-        // Only the first request can be redirected, so only it pays for a copy of its headers.
-        let spare = self.version.get().is_none().then(|| headers.clone());
-        let response = send(&address, headers).await?;
+        let mut request = Request::new(body);
+        (*request.method_mut(), *request.headers_mut()) = (method, headers);
+        // Only the first request can be redirected, so only it pays for a copy.
+        let spare = self.version.get().is_none().then(|| Box::new(request.clone()));
+        let response =
+            self.client.send(addressed(request, &address, credential)?).await.map_err(fault_of)?;
         let moved = matches!(
             response.status(),
             StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT
         );
         let target = || address.join(response.headers().get(LOCATION)?.to_str().ok()?).ok();
         match (spare, moved.then(target).flatten()) {
-            (Some(headers), Some(target)) if target.origin() == address.origin() => {
+            (Some(request), Some(target)) if target.origin() == address.origin() => {
                 self.address.store(Arc::new(target.clone()));
-                Box::pin(send(&target, headers)).await
+                Box::pin(self.client.send(addressed(*request, &target, credential)?))
+                    .await
+                    .map_err(fault_of)
             }
             _ => Ok(response),
         }
+    }
+}
+
+fn addressed(
+    mut request: Request<Payload>,
+    address: &Address,
+    credential: Option<&Credential>,
+) -> Result<Request<Payload>, Fault> {
+    *request.uri_mut() = address.uri();
+    match credential.map_or(Some(()), |credential| present(credential, &mut request)) {
+        Some(()) => Ok(request),
+        None => Err(Fault::not_run("bad_credential", "the credential cannot stand in a header")),
+    }
+}
+
+fn fault_of(error: SendError) -> Fault {
+    match error {
+        SendError::NotSent(_) => Fault::not_run("unreachable", error),
+        SendError::Broken(_) => Fault::unknown("connection_lost", error),
     }
 }
 
@@ -160,13 +170,13 @@ fn secret_header(text: String) -> Option<HeaderValue> {
     Some(value)
 }
 
-fn present<B>(credential: &Credential, request: &mut Request<B>, body: &[u8]) -> Option<()> {
+fn present(credential: &Credential, request: &mut Request<Payload>) -> Option<()> {
     let (name, value) = match (&credential.material, &credential.place) {
         (Material::Token(token), None) => (AUTHORIZATION, ["Bearer ", token.expose()].concat()),
         (Material::Token(token), Some(name)) => {
             (HeaderName::try_from(&**name).ok()?, token.expose().to_owned())
         }
-        (Material::Aws(keys), _) => return sigv4::sign(keys, &keys.service, request, body),
+        (Material::Aws(keys), _) => return sigv4::sign(keys, &keys.service, request),
         (Material::Certificate(_), _) => return None,
     };
     request.headers_mut().insert(name, secret_header(value)?);

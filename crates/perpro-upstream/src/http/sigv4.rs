@@ -8,6 +8,7 @@ use http::{HeaderValue, Request};
 use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use perpro_core::{AwsKeys, Digest};
+use perpro_http::Payload;
 
 use super::secret_header;
 
@@ -30,18 +31,14 @@ fn canonical_query(query: &str) -> String {
 }
 
 /// `None` if the keys cannot stand in a header.
-pub fn sign_for_s3<B>(keys: &AwsKeys, request: &mut Request<B>, body: &[u8]) -> Option<()> {
-    sign(keys, "s3", request, body)
+pub fn sign_for_s3(keys: &AwsKeys, request: &mut Request<Payload>) -> Option<()> {
+    sign(keys, "s3", request)
 }
 
-pub(super) fn sign<B>(
-    keys: &AwsKeys,
-    service: &str,
-    request: &mut Request<B>,
-    body: &[u8],
-) -> Option<()> {
-    let (now, payload, uri) =
-        (Timestamp::now(), Digest::of(body).to_string(), request.uri().clone());
+pub(super) fn sign(keys: &AwsKeys, service: &str, request: &mut Request<Payload>) -> Option<()> {
+    let payload =
+        Digest::of_stream(|feed| request.body().parts().iter().for_each(|part| feed(part)));
+    let (now, payload, uri) = (Timestamp::now(), payload.to_string(), request.uri().clone());
     let (day, time) =
         (now.strftime("%Y%m%d").to_string(), now.strftime("%Y%m%dT%H%M%SZ").to_string());
     let headers = request.headers_mut();
