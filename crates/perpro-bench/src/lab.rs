@@ -80,12 +80,15 @@ pub(crate) fn allow(tools: &str) -> String {
 }
 
 /// The upstream also serves the issuer's keys, from `dir`.
-pub(crate) async fn start_upstream(bench: &Bench, dir: &Path, tls: bool) -> Result<Server> {
+pub(crate) async fn start_upstream(bench: &Bench, dir: &Path, tls: Option<&str>) -> Result<Server> {
     fs::create_dir_all(dir)?;
     fs::write(dir.join("jwks.json"), &bench.issuer.jwks)?;
     let address = free_address()?;
     let mut command = pinned(LOAD_CORE, env::current_exe()?);
-    command.args(["upstream", &address.to_string()]).args(tls.then_some("--tls")).current_dir(dir);
+    command
+        .args(["upstream", &address.to_string()])
+        .args(tls.map(|protocol| format!("--tls={protocol}")))
+        .current_dir(dir);
     Server::start("upstream", command, dir, address, None).await
 }
 
@@ -109,7 +112,8 @@ impl Site {
     pub(crate) async fn prepare(bench: &Bench, dir: &Path, setup: Setup) -> Result<Self> {
         fs::create_dir_all(dir)?;
         let connector = setup.tls.then(|| tls::generate(dir, setup.http2)).transpose()?;
-        let upstream = start_upstream(bench, dir, setup.tls).await?;
+        let upstream =
+            start_upstream(bench, dir, setup.tls.then(|| tls::protocol(setup.http2))).await?;
         let target = Target { address: free_address()?, tls: connector, http2: setup.http2 };
         let (scheme, secure) = if setup.tls { ("https", tls::CONFIG) } else { ("http", "") };
         let usual = gateway::usual_config(target.address, setup.threads);

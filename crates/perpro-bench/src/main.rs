@@ -55,8 +55,9 @@ enum Cli {
     /// Serve the MCP upstream that both stand in front of
     Upstream {
         address: SocketAddr,
-        #[arg(long)]
-        tls: bool,
+        /// Serve TLS, with this protocol alone
+        #[arg(long, value_name = "h2|http/1.1")]
+        tls: Option<String>,
     },
     /// Serve it on standard input and output
     StdioUpstream,
@@ -106,7 +107,7 @@ struct Options {
 async fn main() -> ExitCode {
     let result = match Cli::parse() {
         Cli::Run(options) => run_until_stopped(&options).await,
-        Cli::Upstream { address, tls } => upstream::serve(address, tls).await,
+        Cli::Upstream { address, tls } => upstream::serve(address, tls.as_deref()).await,
         Cli::StdioUpstream => upstream::serve_stdio().await,
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

@@ -59,7 +59,7 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub(crate) async fn start(bench: &Bench, workload: &Workload, dir: &Path) -> Result<Self> {
-        let upstream = lab::start_upstream(bench, dir, false).await?;
+        let upstream = lab::start_upstream(bench, dir, None).await?;
         let address = upstream.address;
         let nginx = nginx::start(dir, address).await?;
         let perpro = gateway::start(&bench.perpro, dir, &bench.issuer, address, workload).await?;

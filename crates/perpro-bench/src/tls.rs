@@ -14,6 +14,10 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 pub(crate) const CONFIG: &str =
     "tls = { cert = 'cert.pem', key = { file = 'key.pem' } }\nca_file = 'cert.pem'\n";
 
+pub(crate) fn protocol(http2: bool) -> &'static str {
+    if http2 { "h2" } else { "http/1.1" }
+}
+
 /// Writes the certificate and its key, and returns a client that trusts it.
 pub(crate) fn generate(dir: &Path, http2: bool) -> Result<TlsConnector> {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
@@ -25,18 +29,17 @@ pub(crate) fn generate(dir: &Path, http2: bool) -> Result<TlsConnector> {
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth();
-    config.alpn_protocols = vec![if http2 { "h2" } else { "http/1.1" }.into()];
+    config.alpn_protocols = vec![protocol(http2).into()];
     Ok(Arc::new(config).into())
 }
 
-pub(crate) fn acceptor(dir: &Path) -> Result<TlsAcceptor> {
+pub(crate) fn acceptor(dir: &Path, protocol: &str) -> Result<TlsAcceptor> {
     let chain = vec![CertificateDer::from_pem_file(dir.join("cert.pem"))?];
     let key = PrivateKeyDer::from_pem_file(dir.join("key.pem"))?;
-    Ok(Arc::new(
-        ServerConfig::builder_with_provider(default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(chain, key)?,
-    )
-    .into())
+    let mut config = ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key)?;
+    config.alpn_protocols = vec![protocol.into()];
+    Ok(Arc::new(config).into())
 }

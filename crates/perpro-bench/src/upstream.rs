@@ -12,10 +12,10 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderValue, TRANSFER_ENCODING};
-use hyper::server::conn::http1;
+use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use perpro_core::Limits;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -75,8 +75,9 @@ pub(crate) fn sized_path(tools: usize) -> String {
 }
 
 /// Keys and certificates are read from the working directory.
-pub(crate) async fn serve(address: SocketAddr, secure: bool) -> Result<()> {
-    let acceptor = secure.then(|| tls::acceptor(Path::new("."))).transpose()?;
+pub(crate) async fn serve(address: SocketAddr, protocol: Option<&str>) -> Result<()> {
+    let acceptor = protocol.map(|protocol| tls::acceptor(Path::new("."), protocol)).transpose()?;
+    let http2 = protocol == Some(tls::protocol(true));
     let listener = TcpListener::bind(address).await?;
     loop {
         let ((stream, _), acceptor) = (listener.accept().await?, acceptor.clone());
@@ -86,6 +87,12 @@ pub(crate) async fn serve(address: SocketAddr, secure: bool) -> Result<()> {
                 (http1::Builder::new(), service_fn(|request| route(address, request)));
             match acceptor {
                 None => http.serve_connection(TokioIo::new(stream), service).await?,
+                Some(tls) if http2 => {
+                    let stream = TokioIo::new(tls.accept(stream).await?);
+                    http2::Builder::new(TokioExecutor::new())
+                        .serve_connection(stream, service)
+                        .await?
+                }
                 Some(tls) => {
                     http.serve_connection(TokioIo::new(tls.accept(stream).await?), service).await?
                 }

@@ -1,5 +1,6 @@
 //! Each command from its start to its exit, and the server to its first answer.
 
+use std::fs;
 use std::path::Path;
 use std::time::Instant;
 
@@ -8,13 +9,17 @@ use anyhow::{Result, ensure};
 use super::console::{Office, PERSON};
 use super::timed;
 use crate::calls::{Calls, member};
+use crate::client::PATIENCE;
+use crate::gateway::{CONFIG_FILE, configured};
 use crate::lab::{Setup, Site};
+use crate::process::{CONTENDER_CORE, output, pinned};
 use crate::report::{Row, median};
 use crate::rig::Bench;
 
 /// Arguments and what the output must hold. `HELD` and `TOKEN` are made anew for each run.
-const COMMANDS: [(&str, &str, &str); 17] = [
+const COMMANDS: [(&str, &str, &str); 19] = [
     ("check", "", "bench"),
+    ("check --live", "", "bench"),
     (
         "explain",
         r#"--subject PERSON --group corp:eng --tool bench__echo --args {"project":"apollo"}"#,
@@ -26,6 +31,7 @@ const COMMANDS: [(&str, &str, &str); 17] = [
     ("console-link", "--subject PERSON", "/console/enter"),
     ("tools list", "", "echo"),
     ("tools diff", "", ""),
+    ("tools accept", "", ""),
     ("approval show", "HELD", "quick brown fox"),
     ("approval list", "", "store"),
     ("approval approve", "HELD", ""),
@@ -63,6 +69,17 @@ pub(super) async fn each(bench: &Bench, dir: &Path) -> Result<Vec<Row>> {
         }
         rows.push(timed(&format!("`perpro {command}`"), median(times)));
     }
+    let mut times = Vec::new();
+    for run in 0..bench.runs {
+        let empty = dir.join(format!("init{run}"));
+        fs::create_dir(&empty)?;
+        let (command, start) =
+            (configured(pinned(CONTENDER_CORE, &bench.perpro), &empty, &["init"]), Instant::now());
+        output("perpro init", command, PATIENCE).await?;
+        times.push(start.elapsed().as_secs_f64() * 1e3);
+        ensure!(empty.join(CONFIG_FILE).exists(), "perpro init wrote no file");
+    }
+    rows.push(timed("`perpro init`", median(times)));
     Ok(rows)
 }
 

@@ -19,7 +19,7 @@ use crate::rig::Bench;
 use crate::script::filler;
 
 pub(super) async fn source(bench: &Bench, dir: &Path) -> Result<Vec<Row>> {
-    let issuer = lab::start_upstream(bench, &dir.join("issuer"), false).await?;
+    let issuer = lab::start_upstream(bench, &dir.join("issuer"), None).await?;
     let mut command = pinned(LOAD_CORE, ".tools/py-auth/bin/python");
     command.args(["tests/peers/minio.py", &format!("http://{}", issuer.address), AUDIENCE]);
     let mut minio = Piped::start(command, dir)?;

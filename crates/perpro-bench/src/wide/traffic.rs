@@ -38,7 +38,7 @@ pub(super) async fn vary(bench: &Bench, name: Name, dir: &Path) -> Result<Vec<Ro
             (setup.tls, setup.http2) = (true, true);
             // This client cannot answer a GOAWAY while it waits for the gateway to end.
             setup.settings = "drain = '0s'".into();
-            "TLS on both sides, and HTTP/2 from the client (4 × 16 streams)"
+            "TLS and HTTP/2 on both sides (4 × 16 streams)"
         }
         Name::StdioUpstream => {
             let command =

@@ -50,8 +50,14 @@ async fn arguments_and_results_arrive_unchanged_in_every_pairing() {
         let upstream = upstream.await;
         let (_gateway, alice) = Gateway::for_alice(&upstream.toml("up")).await;
         for client in [alice.speaking(NEW).await, alice.speaking(OLD).await] {
-            for _ in 0..150 {
+            for round in 0..150 {
                 let value = json_text().new_tree(&mut seeded).unwrap().current();
+                // Large values go out as parts of their own.
+                let value = if round % 30 == 0 {
+                    format!(r#"[{value},"{}"]"#, "é".repeat(9000))
+                } else {
+                    value
+                };
                 let sent = format!(r#"{{"BEGIN":{value},"END":0}},"novel":{value}"#);
                 let answer = client.call_verbatim("up__read", &sent).await.text().await.unwrap();
                 assert_contains(&upstream.seen().pop().unwrap().body, &sent);

@@ -1,5 +1,6 @@
-//! Proxies and private CAs. The proxy here leads every name to a server of the test's own.
+//! Connections, proxies and private CAs. The proxy here leads every name to a server of the test's own.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -14,7 +15,7 @@ async fn upstreams_are_reached_through_the_proxy_and_trusted_by_a_private_ca() {
         Mock::start().await,
         rcgen::generate_simple_self_signed(["tools.invalid".into()]).unwrap(),
     );
-    let secure = Server::start_tls(&identity, |seen| seen.result(json!({ "supportedVersions": [NEW], "tools": [tool("read")], "content": [{ "type": "text", "text": "secure" }] }))).await;
+    let secure = Server::start_tls(&identity, "http/1.1", |seen| seen.result(json!({ "supportedVersions": [NEW], "tools": [tool("read")], "content": [{ "type": "text", "text": "secure" }] }))).await;
     let (socket, heads) =
         (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(Mutex::new(Vec::new())));
     let (proxy, seen, targets) = (
@@ -67,4 +68,55 @@ async fn upstreams_are_reached_through_the_proxy_and_trusted_by_a_private_ca() {
         );
     }
     assert!(secure.seen().iter().all(|seen| seen.header("proxy-authorization").is_none()));
+}
+
+#[tokio::test]
+async fn connections_are_used_again_and_each_request_carries_its_own_credential() {
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    for (protocol, version) in [("http/1.1", http::Version::HTTP_11), ("h2", http::Version::HTTP_2)]
+    {
+        let upstream = Server::start_tls(&identity, protocol, |seen| {
+            let content =
+                json!([{ "type": "text", "text": seen.json["params"]["arguments"]["from"] }]);
+            seen.result(
+                json!({ "supportedVersions": [NEW], "tools": [tool("read")], "content": content }),
+            )
+        })
+        .await;
+        let url = upstream.origin.replace("http:", "https:");
+        let entry =
+            format!("[upstreams.up]\nurl = '{url}/mcp?v=1'\ncredential.from = 'assertion'\n");
+        let setup =
+            Setup::new(&(entry + &allow_all(&["local"]))).file("ca.pem", &identity.cert.pem());
+        let gateway = setup.env("PERPRO_CA_FILE", "ca.pem").start().await;
+        let people =
+            [("alice", gateway.person("alice").await), ("bob", gateway.person("bob").await)];
+        for (name, person) in people.iter().cycle().take(40) {
+            assert_eq!(said(&person.call("up__read", json!({ "from": name })).await), *name);
+        }
+        let calls = upstream.matching(|seen| seen.is("tools/call"));
+        for call in &calls {
+            let from = call.json["params"]["arguments"]["from"].as_str().unwrap();
+            assert_eq!(decode(call.bearer())["sub"], format!("local:{from}"));
+            let target =
+                if protocol == "h2" { format!("{url}/mcp?v=1") } else { "/mcp?v=1".into() };
+            assert_eq!((call.version, &call.path), (version, &target));
+        }
+        let ports: BTreeSet<_> = calls.iter().map(|call| call.port).collect();
+        assert!(calls.len() == 40 && ports.len() < 10, "{} calls on {ports:?}", calls.len());
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_closes_each_connection_gets_each_call_once() {
+    let upstream = Mock::scripted(NEW, |seen| {
+        let result = json!({ "content": [{ "type": "text", "text": "done" }] });
+        seen.is("tools/call").then(|| seen.result(result).with("connection", "close"))
+    })
+    .await;
+    let (_gateway, alice) = Gateway::for_alice(&upstream.toml("up")).await;
+    for _ in 0..20 {
+        assert_eq!(said(&alice.call("up__write", json!({})).await), "done");
+    }
+    assert_eq!(upstream.calls().len(), 20);
 }

@@ -371,3 +371,26 @@ async fn any_one_of_many_rules_decides_for_its_own_caller_and_tool() {
     gateway.client(&token).call("up__t129", json!({})).await;
     gateway.record(json!({ "kind": "decision", "rule": "r129" })).await;
 }
+
+#[tokio::test]
+async fn each_of_many_conditions_sees_the_arguments_that_it_reads() {
+    // More fields than are kept converted at once, and each is read again later.
+    let rule = |number| {
+        format!(
+            "[[rules]]\nname = 'r{number}'\neffect = 'deny'\nwhen = 'args.f{} == {number}'\n",
+            number % 12
+        )
+    };
+    let (upstream, gateway, alice) =
+        rig(&(allow_all(&["local"]) + &(0..24).map(rule).collect::<String>())).await;
+    let arguments = |denied: Option<u32>| {
+        let value = |field| denied.filter(|number| number % 12 == field).unwrap_or(99);
+        (0..12).map(|field| (format!("f{field}"), value(field))).collect::<Value>()
+    };
+    for number in 0..24 {
+        assert_eq!(refusal(&alice.call("up__read", arguments(Some(number))).await), "denied");
+        gateway.record(json!({ "kind": "refusal", "rule": format!("r{number}") })).await;
+    }
+    assert!(upstream.calls().is_empty());
+    assert_eq!(said(&alice.call("up__read", arguments(None)).await), "done");
+}

@@ -386,7 +386,7 @@ async fn a_callback_counts_only_in_its_own_browser_and_from_its_own_provider() {
 async fn a_metadata_document_is_fetched_from_no_private_address_but_a_listed_host() {
     let certificate =
         rcgen::generate_simple_self_signed(["localhost".to_owned(), "127.0.0.1".into()]).unwrap();
-    let site = Server::start_tls(&certificate, |seen| {
+    let site = Server::start_tls(&certificate, "http/1.1", |seen| {
         let id = format!("https://{}/client.json", seen.header("host").unwrap());
         Answer::json(
             200,

@@ -10,7 +10,8 @@ use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::net::TcpListener;
@@ -19,6 +20,9 @@ use tokio::task::{JoinHandle, JoinSet};
 #[derive(Clone, Debug)]
 pub(crate) struct Seen {
     pub(crate) verb: http::Method,
+    pub(crate) version: http::Version,
+    /// Tells one connection from another.
+    pub(crate) port: u16,
     /// With the query.
     pub(crate) path: String,
     pub(crate) headers: HeaderMap,
@@ -129,6 +133,7 @@ impl Server {
 
     pub(crate) async fn start_tls(
         identity: &rcgen::CertifiedKey<rcgen::KeyPair>,
+        protocol: &str,
         answer: impl Fn(&Seen) -> Answer + Send + Sync + 'static,
     ) -> Self {
         let key = identity.signing_key.serialize_der().try_into().unwrap();
@@ -139,7 +144,9 @@ impl Server {
         .unwrap()
         .with_no_client_auth()
         .with_single_cert(vec![identity.cert.der().clone()], key);
-        Self::start_with(Some(Arc::new(config.unwrap()).into()), answer).await
+        let mut config = config.unwrap();
+        config.alpn_protocols = vec![protocol.into()];
+        Self::start_with(Some(Arc::new(config).into()), answer).await
     }
 
     async fn start_with(
@@ -150,13 +157,15 @@ impl Server {
         let origin = format!("http://{}", socket.local_addr().unwrap());
         let (seen, answer) = (Arc::new(Mutex::new(Vec::new())), Arc::new(answer));
         let log = seen.clone();
-        let service = service_fn(move |request: Request<Incoming>| {
+        let serve = move |port, request: Request<Incoming>| {
             let (log, answer) = (log.clone(), answer.clone());
             async move {
                 let (head, body) = request.into_parts();
                 let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
                 let seen = Seen {
                     verb: head.method,
+                    version: head.version,
+                    port,
                     path: head.uri.to_string(),
                     headers: head.headers,
                     json: serde_json::from_slice(&body).unwrap_or_default(),
@@ -171,21 +180,25 @@ impl Server {
                     Answer::Never => std::future::pending().await,
                 }
             }
-        });
+        };
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
-            while let Ok((stream, _)) = socket.accept().await {
+            while let Ok((stream, peer)) = socket.accept().await {
                 stream.set_nodelay(true).unwrap();
-                let http = hyper::server::conn::http1::Builder::new();
-                match &tls {
-                    Some(tls) => match tls.accept(stream).await {
-                        Ok(stream) => connections
-                            .spawn(http.serve_connection(TokioIo::new(stream), service.clone())),
-                        Err(_) => continue,
-                    },
-                    None => connections
-                        .spawn(http.serve_connection(TokioIo::new(stream), service.clone())),
-                };
+                let (tls, serve) = (tls.clone(), serve.clone());
+                connections.spawn(async move {
+                    let (http, service) = (
+                        auto::Builder::new(TokioExecutor::new()),
+                        service_fn(move |request| serve(peer.port(), request)),
+                    );
+                    match tls {
+                        Some(tls) => {
+                            http.serve_connection(TokioIo::new(tls.accept(stream).await?), service)
+                                .await
+                        }
+                        None => http.serve_connection(TokioIo::new(stream), service).await,
+                    }
+                });
             }
         });
         Self { origin, seen, task }
