@@ -35,5 +35,6 @@ impl fmt::Debug for Secret {
 /// Bytes from the system's secure generator, or `None` if it fails.
 pub fn random<const N: usize>() -> Option<[u8; N]> {
     let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).ok().map(|()| bytes)
+    // Not AWS-LC's, which takes longer to seed itself than most commands take to run.
+    getrandom::fill(&mut bytes).ok().map(|()| bytes)
 }

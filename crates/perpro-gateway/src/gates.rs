@@ -1,5 +1,6 @@
 //! Limits on how often, and how many at once, so that one caller or upstream cannot starve the rest.
 
+use std::collections::hash_map::Entry;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
@@ -141,16 +142,18 @@ impl CallerGates {
     }
 
     pub(crate) fn tidy(&self) {
-        for counts in [&self.running, &self.held] {
-            counts.lock().retain(|_, count| *count > 0);
-        }
         self.rates.iter().for_each(|rates| rates.retain_recent());
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        self.counts.lock().entry(self.person).and_modify(|count| *count -= self.amount);
+        if let Entry::Occupied(mut count) = self.counts.lock().entry(self.person) {
+            *count.get_mut() -= self.amount;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
     }
 }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::stream;
 use futures_util::{Stream, StreamExt};
-use http::header::ACCEPT;
+use http::header::{ACCEPT, AUTHORIZATION};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use perpro_gateway::{Endpoint, Engine, Final, Step, Steps, Via, Visit};
 use tokio::time::Instant;
 
@@ -46,6 +46,17 @@ fn takes(headers: &HeaderMap) -> Takes {
     }
 }
 
+fn stays_open(head: &Parts) -> bool {
+    let listens = |method: &HeaderValue| method == perpro_wire::Method::Listen.as_str();
+    head.method == Method::GET || head.headers.get(mirror::METHOD).is_some_and(listens)
+}
+
+/// The token has done its work by now, and is left out.
+fn copied((name, value): (&HeaderName, &HeaderValue)) -> Option<(HeaderName, HeaderValue)> {
+    let value = HeaderValue::from_bytes(value.as_bytes()).ok();
+    Some((name.clone(), value.filter(|_| name != AUTHORIZATION)?))
+}
+
 pub(crate) async fn serve(
     gateway: &Arc<Engine>,
     caller: Caller,
@@ -55,14 +66,17 @@ pub(crate) async fn serve(
     head: Parts,
     body: crate::body::Incoming,
 ) -> Response {
-    let takes = takes(&head.headers);
+    let (takes, stays) = (takes(&head.headers), stays_open(&head));
+    // Such a request must not keep the whole buffer that it was read into.
+    let headers =
+        if stays { head.headers.iter().filter_map(copied).collect() } else { head.headers };
     let mut visit = Visit {
         caller,
         endpoint,
         source,
         session: None,
         streams: takes != Takes::Json,
-        via: Via::Http(head.headers),
+        via: Via::Http(headers),
         times: [arrived, Instant::now()],
     };
     // The new era has no sessions, and is told to ignore the header.
@@ -93,6 +107,7 @@ pub(crate) async fn serve(
             let mut held = None;
             let has_room = |size| gateway.has_room(&visit.caller, &mut held, size);
             let body = read_while(body, gateway.limits().request_bytes, has_room).await;
+            let body = body.map(|body| if stays { Bytes::copy_from_slice(&body) } else { body });
             match gateway.receive(visit, body) {
                 Some(steps) => respond(steps.in_parts(), takes).await,
                 None => empty(StatusCode::ACCEPTED),

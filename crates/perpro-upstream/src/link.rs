@@ -43,7 +43,7 @@ pub(crate) struct Link {
     pub(crate) listening: Option<Shared<BoxFuture<'static, ()>>>,
     pub(crate) id: Id,
     pub(crate) router: Arc<Router>,
-    pub(crate) server: Server,
+    pub(crate) server: Arc<Server>,
     pub(crate) abilities: Abilities,
     pub(crate) opened: Instant,
     pub(crate) subscriptions: Arc<Subscriptions>,
@@ -125,7 +125,7 @@ impl Opening {
             credential: self.credential.as_ref(),
             capabilities: &self.capabilities,
         };
-        let server = handshake.run(known).await?;
+        let server = Arc::new(handshake.run(known).await?);
         let mut listening = None;
         if let Life::Http(connection, stream) = &mut life {
             if server.era == Era::New {

@@ -47,13 +47,13 @@ pub struct Session<A> {
 #[derive(Default)]
 struct Failures {
     in_a_row: u32,
-    last: Option<(Instant, Fault)>,
+    last: Option<(Instant, Box<Fault>)>,
 }
 
 impl Failures {
     fn add(&mut self, fault: Fault) {
         self.in_a_row += 1;
-        self.last = Some((Instant::now(), fault));
+        self.last = Some((Instant::now(), fault.into()));
     }
 
     /// The first retry is at once. Then the pause doubles.
@@ -62,7 +62,7 @@ impl Failures {
         self.last
             .as_ref()
             .filter(|(at, _)| at.elapsed() < pause.min(longest))
-            .map(|(_, fault)| fault)
+            .map(|(_, fault)| &**fault)
     }
 }
 
@@ -109,7 +109,7 @@ impl<A: Send + Sync + 'static> Session<A> {
         self: &Arc<Self>,
         credential: Option<&Credential>,
         capabilities: &Capabilities,
-    ) -> Result<Server, Fault> {
+    ) -> Result<Arc<Server>, Fault> {
         Ok(self.link(credential, capabilities).await?.server.clone())
     }
 

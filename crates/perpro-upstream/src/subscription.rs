@@ -41,14 +41,14 @@ enum Lists {
 /// Those of one link. Each topic is asked for once, however many want it.
 pub(crate) struct Subscriptions {
     router: Arc<Router>,
-    server: Server,
+    server: Arc<Server>,
     topics: Mutex<HashMap<Topic, Weak<Subscription>>>,
     lists: Mutex<Lists>,
     listeners: parking_lot::Mutex<Vec<AbortHandle>>,
 }
 
 impl Subscriptions {
-    pub(crate) fn new(router: Arc<Router>, server: Server) -> Arc<Self> {
+    pub(crate) fn new(router: Arc<Router>, server: Arc<Server>) -> Arc<Self> {
         let (topics, lists, listeners) = Default::default();
         Arc::new(Self { router, server, topics, lists, listeners })
     }

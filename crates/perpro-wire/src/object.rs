@@ -153,8 +153,7 @@ pub fn write_string(out: &mut Vec<u8>, text: &str) {
 }
 
 fn write_utf8(out: &mut Vec<u8>, text: &[u8]) {
-    // With no early exit, this looks at many bytes at once.
-    if text.iter().fold(false, |found, byte| found | matches!(byte, ..b' ' | b'"' | b'\\')) {
+    if needs_escapes(text) {
         // Writing a string to memory cannot fail.
         let _ = serde_json::to_writer(out, &String::from_utf8_lossy(text));
     } else {
@@ -162,6 +161,16 @@ fn write_utf8(out: &mut Vec<u8>, text: &[u8]) {
         out.push(b'"');
         out.extend_from_slice(text);
         out.push(b'"');
+    }
+}
+
+/// Looks at eight bytes at a time, since most keys and names are a few times that.
+fn needs_escapes(text: &[u8]) -> bool {
+    let special = |byte: &u8| (*byte < b' ') | (*byte == b'"') | (*byte == b'\\');
+    let any = |bytes: &[u8; 8]| bytes.iter().fold(false, |found, byte| found | special(byte));
+    match text.last_chunk() {
+        Some(last) => any(last) || text.as_chunks().0.iter().any(any),
+        None => text.iter().any(special),
     }
 }
 

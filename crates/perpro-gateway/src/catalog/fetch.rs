@@ -101,7 +101,7 @@ impl Fetch {
             Holder::Gateway => Capabilities::of(Abilities::ALL),
             Holder::Owner(_) => self.capabilities.clone(),
         };
-        let server = Arc::new(self.session.server(credential.as_ref(), &capabilities).await?);
+        let server = self.session.server(credential.as_ref(), &capabilities).await?;
         if self.session.holder() == Holder::Gateway {
             self.session.watch_lists(credential.as_ref()).await;
         }

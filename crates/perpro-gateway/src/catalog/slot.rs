@@ -107,7 +107,7 @@ struct Slot {
     loaded: Option<Loaded>,
     /// When the running read began. The channel closes when it ends.
     reading: Option<(Instant, watch::Receiver<()>)>,
-    failure: Option<(Instant, Unloaded)>,
+    failure: Option<(Instant, Box<Unloaded>)>,
     looked_again: Option<Instant>,
     /// A client was answered without it, and is owed a notice.
     missed: bool,
@@ -201,11 +201,9 @@ impl Reader<'_> {
                 && (slot.failure.is_some() || slot.reading.is_some())
                 && loaded.is_superseded(session.edition(list))
         };
-        let loaded = slot
-            .loaded
-            .clone()
-            .filter(|loaded| !disowned(loaded))
-            .ok_or_else(|| slot.failure.as_ref().map_or_else(late, |(_, why)| why.clone()));
+        let loaded = slot.loaded.clone().filter(|loaded| !disowned(loaded)).ok_or_else(|| {
+            slot.failure.as_ref().map_or_else(late, |(_, why)| Unloaded::clone(why))
+        });
         slot.missed |= loaded.is_err() && want == Want::Listing;
         loaded
     }
@@ -245,7 +243,7 @@ impl Reader<'_> {
             return None;
         }
         let pause = if want == Want::Listening { REFRESH_AFTER } else { AFTER_FAILURE };
-        let resting = slot.failure.as_ref().is_some_and(|(at, why)| match why {
+        let resting = slot.failure.as_ref().is_some_and(|(at, why)| match **why {
             Unloaded::Fault(_) => now - *at < pause,
             // The broker has pauses of its own.
             Unloaded::Credential(_) => want == Want::Listening && now - *at < pause,
@@ -308,7 +306,7 @@ impl Reader<'_> {
                     }
                     (slot.loaded, slot.failure) = (Some(loaded), None);
                 }
-                Err(why) => slot.failure = Some((Instant::now(), why)),
+                Err(why) => slot.failure = Some((Instant::now(), why.into())),
             }
             drop(ended);
         });
