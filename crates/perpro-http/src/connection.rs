@@ -16,7 +16,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::proxy::{Error, connect};
 use crate::public::Resolver;
-use crate::{LARGEST_BUFFER, Payload};
+use crate::{LARGEST_BUFFER, Payload, Socket};
 
 pub(crate) enum Connection {
     /// Takes one request at a time.
@@ -38,6 +38,7 @@ impl Connection {
         tls: Option<Arc<ClientConfig>>,
     ) -> Result<Self, Error> {
         let (stream, proxy) = connect(resolver, uri.clone()).await?;
+        let stream = Socket(stream);
         let Some(tls) = tls else { return Self::single(stream, uri, proxy).await };
         let name = ServerName::try_from(crate::proxy::bare_host(uri).to_owned())?;
         let stream = TlsConnector::from(tls).connect(name, stream).await?;

@@ -9,6 +9,7 @@ mod payload;
 mod pool;
 mod proxy;
 mod public;
+mod socket;
 mod tls;
 
 pub use address::{Address, AddressError, is_loopback};
@@ -17,6 +18,7 @@ pub use client::{Client, FetchError, SendError};
 pub use form::{authorize, authorize_client, form, post};
 pub use payload::Payload;
 pub use public::is_public;
+pub use socket::Socket;
 pub use tls::tls_client;
 
 /// What one HTTP/1 connection reads ahead, and so also its largest head.

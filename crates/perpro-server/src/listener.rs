@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
@@ -71,6 +73,7 @@ pub(crate) async fn accept(
             continue;
         };
         let _ = stream.set_nodelay(true);
+        let stream = perpro_http::Socket(stream);
         let connection = Connection {
             http: http.clone(),
             answerer: answerer.clone(),
@@ -125,12 +128,16 @@ impl Connection {
             }
         };
         let mut serving = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
+        // On their own waker, so that they are not looked at each time that a request moves on.
+        let ending = async {
+            tokio::select! { () = stopping.cancelled() => {} () = idle => {} }
+        };
+        let mut ending = FuturesUnordered::from_iter([ending]);
         tokio::select! {
-            biased;
-            // An error here is a client that left, or one that does not speak HTTP.
-            _ = &mut serving => return,
-            () = stopping.cancelled() => {}
-            () = idle => {}
+        biased;
+        // An error here is a client that left, or one that does not speak HTTP.
+        _ = &mut serving => return,
+        _ = ending.next() => {}
         }
         if requests.load(Ordering::Relaxed) > 0 {
             serving.as_mut().graceful_shutdown();

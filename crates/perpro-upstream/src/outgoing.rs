@@ -1,8 +1,6 @@
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use perpro_wire::{
-    Capabilities, Era, Level, Message, Method, Object, Version, meta, mirror, quote,
-};
+use perpro_wire::{Capabilities, Era, Level, Message, Method, Object, Version, meta, mirror};
 
 /// A request for an upstream, before it is put in the form of that upstream's era.
 #[derive(Clone)]
@@ -45,12 +43,12 @@ impl Outgoing {
     /// The request's id is also its progress token, so neither is ever a client's own.
     pub(crate) fn message(&self, id: u64, era: Era) -> Message {
         let id = Bytes::copy_from_slice(itoa::Buffer::new().format(id).as_bytes());
-        let (mut params, mut meta) = (self.params.clone(), self.meta.clone());
+        let (mut params, mut meta) = (self.params.with_room(1), self.meta.with_room(4));
         if self.progress {
             meta.set(meta::PROGRESS_TOKEN, id.clone());
         }
         if era == Era::New {
-            meta.set(meta::VERSION, quote(Version::NEW.as_str()));
+            meta.set(meta::VERSION, Version::NEW_AS_JSON);
             meta.set(meta::CLIENT_INFO, meta::IMPLEMENTATION);
             meta.set(meta::CAPABILITIES, self.capabilities.raw().clone());
             if let Some(level) = self.level {

@@ -7,13 +7,13 @@ use bytes::Bytes;
 use crate::schema::same_but_for_case;
 use crate::{Json, JsonError, Kind, Node, Notification, Object, Reply, RpcError, meta};
 
-const ENVELOPE: &[&str] = &["jsonrpc", "id", "method", "params", "result", "error"];
-const PARAMS: &[&str] = &[
-    "name",
+const ENVELOPE: &[&str; 6] = &["jsonrpc", "id", "method", "params", "result", "error"];
+const PARAMS: &[&str; 13] = &[
     "arguments",
     "_meta",
-    "uri",
     "ref",
+    "name",
+    "uri",
     "argument",
     "context",
     "cursor",
@@ -23,7 +23,7 @@ const PARAMS: &[&str] = &[
     "inputResponses",
     "notifications",
 ];
-const META: &[&str] = &[
+const META: &[&str; 6] = &[
     meta::VERSION,
     meta::CAPABILITIES,
     meta::CLIENT_INFO,
@@ -31,7 +31,7 @@ const META: &[&str] = &[
     meta::PROGRESS_TOKEN,
     meta::OPERATION,
 ];
-const REFERENCE: &[&str] = &["type", "name", "uri"];
+const REFERENCE: &[&str; 3] = &["type", "name", "uri"];
 
 const LARGEST_BATCH: usize = 100;
 
@@ -115,20 +115,20 @@ impl Post {
 
 impl Incoming {
     fn read(json: &Arc<Json>, message: Node<'_>) -> Result<Self, Malformed> {
-        let given_id = message.get("id");
-        let id = given_id.map(Node::bytes).filter(|id| is_id(id));
-        let params = message.get("params").filter(|params| params.kind() != Kind::Null);
-        let within = |key| params?.get(key).filter(|value| value.kind() != Kind::Null);
-        let meta = within("_meta");
-
-        let levels =
-            [(Some(message), ENVELOPE), (params, PARAMS), (meta, META), (within("ref"), REFERENCE)];
-        if let Some(field) = levels.into_iter().find_map(|(node, fields)| misspelt(node?, fields)) {
+        let mut misspelt = None;
+        let [version, given_id, method, params, result, error] =
+            pick(Some(message), ENVELOPE, &mut misspelt);
+        let given = |value: &Node<'_>| value.kind() != Kind::Null;
+        let (id, params) = (given_id.map(Node::bytes).filter(|id| is_id(id)), params.filter(given));
+        let [arguments, meta, reference, ..] = pick(params, PARAMS, &mut misspelt);
+        let meta = meta.filter(given);
+        pick(meta, META, &mut misspelt);
+        pick(reference, REFERENCE, &mut misspelt);
+        if let Some(field) = misspelt {
             let message = format!("A key differs only by case from `{field}`");
             return Err(Malformed { ambiguous: true, ..invalid(id, message) });
         }
-        if message.get("jsonrpc").and_then(Node::as_utf8).is_none_or(|version| *version != *b"2.0")
-        {
+        if version.and_then(Node::as_utf8).is_none_or(|version| *version != *b"2.0") {
             return Err(invalid(id, r#"A message is an object with "jsonrpc": "2.0""#));
         }
         if given_id.is_some() && id.is_none() {
@@ -138,9 +138,9 @@ impl Incoming {
             return Err(invalid(id, "`params` and `_meta` are objects"));
         }
 
-        let Some(method) = message.get("method").and_then(Node::as_str) else {
-            let error = message.get("error").map(|error| Err(error.to_object()));
-            return match (id, error.or_else(|| Some(Ok(message.get("result")?.to_object())))) {
+        let Some(method) = method.and_then(Node::as_str) else {
+            let error = error.map(|error| Err(error.to_object()));
+            return match (id, error.or_else(|| Some(Ok(result?.to_object())))) {
                 (Some(id), Some(reply)) => Ok(Self::Response { id, reply }),
                 (id, _) => Err(invalid(id, "A message has a method, a result or an error")),
             };
@@ -156,7 +156,7 @@ impl Incoming {
             method,
             params,
             meta: meta.map(Node::to_object).unwrap_or_default(),
-            arguments: Arguments(within("arguments").map(|node| (json.clone(), node.index()))),
+            arguments: Arguments(arguments.filter(given).map(|node| (json.clone(), node.index()))),
         }))
     }
 }
@@ -169,14 +169,25 @@ fn invalid(id: Option<Bytes>, message: impl Into<std::borrow::Cow<'static, str>>
     Malformed { id, error: RpcError::new(RpcError::INVALID_REQUEST, message), ambiguous: false }
 }
 
-/// The field that some readers would fill from a key of `object`, and others would not.
-fn misspelt(object: Node<'_>, fields: &[&'static str]) -> Option<&'static str> {
-    object.members().find_map(|(key, _)| {
-        let name = key.as_utf8()?;
-        if fields.iter().any(|field| *field.as_bytes() == *name) {
-            return None;
+/// The values of `fields`, in their order. `misspelt` gets the first field that some readers would
+/// fill from a key of `object`, and others would not.
+fn pick<'a, const N: usize>(
+    object: Option<Node<'a>>,
+    fields: &[&'static str; N],
+    misspelt: &mut Option<&'static str>,
+) -> [Option<Node<'a>>; N] {
+    let mut values = [None; N];
+    for (key, value) in object.into_iter().flat_map(Node::members) {
+        let name = key.as_utf8().unwrap_or_default();
+        match fields.iter().zip(&mut values).find(|(field, _)| *field.as_bytes() == *name) {
+            Some((_, place)) => *place = Some(value),
+            None => {
+                let key = key.as_str().unwrap_or_default();
+                *misspelt = misspelt.or_else(|| {
+                    fields.iter().copied().find(|field| same_but_for_case(&key, field))
+                });
+            }
         }
-        let key = key.as_str()?;
-        fields.iter().copied().find(|field| same_but_for_case(&key, field))
-    })
+    }
+    values
 }

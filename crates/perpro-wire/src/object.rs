@@ -93,13 +93,20 @@ impl Object {
         self.set(key, array(edited));
     }
 
+    /// A copy with room for this many more members.
+    pub fn with_room(&self, more: usize) -> Self {
+        let mut members = Vec::with_capacity(self.0.len() + more);
+        members.extend_from_slice(&self.0);
+        Self(members)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// About as many bytes as [`Self::write`] adds.
+    /// As many bytes as [`Self::write`] adds, unless a key needs escapes.
     pub fn size(&self) -> usize {
-        self.0.iter().map(|(name, value)| name.len() + value.len() + 4).sum::<usize>() + 2
+        self.0.iter().map(|(name, value)| name.len() + value.len() + 4).sum::<usize>().max(1) + 1
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {
@@ -134,6 +141,12 @@ impl FromIterator<(Bytes, Bytes)> for Object {
     }
 }
 
+impl Extend<(Bytes, Bytes)> for Object {
+    fn extend<I: IntoIterator<Item = (Bytes, Bytes)>>(&mut self, members: I) {
+        self.0.extend(members);
+    }
+}
+
 impl IntoIterator for Object {
     type Item = (Bytes, Bytes);
     type IntoIter = std::vec::IntoIter<Self::Item>;
@@ -157,7 +170,6 @@ fn write_utf8(out: &mut Vec<u8>, text: &[u8]) {
         // Writing a string to memory cannot fail.
         let _ = serde_json::to_writer(out, &String::from_utf8_lossy(text));
     } else {
-        out.reserve(text.len() + 2);
         out.push(b'"');
         out.extend_from_slice(text);
         out.push(b'"');
@@ -183,7 +195,10 @@ pub fn quote(text: &str) -> Bytes {
 
 /// The content of a JSON string.
 pub fn text(raw: &[u8]) -> Option<Cow<'_, str>> {
-    serde_json::from_slice::<Text<'_>>(raw).ok().map(|text| text.0)
+    match raw {
+        [b'"', inner @ .., b'"'] if !needs_escapes(inner) => utf8(inner).map(Cow::Borrowed),
+        _ => serde_json::from_slice::<Text<'_>>(raw).ok().map(|text| text.0),
+    }
 }
 
 /// The items of a JSON array.

@@ -56,6 +56,7 @@ impl Flight {
             true => matches!(key, b"name" | b"uri" | b"arguments"),
             false => !matches!(key, b"inputResponses" | b"requestState"),
         });
+        params.extend(round.clone());
         let mut outgoing = Outgoing {
             meta: if held { Object::new() } else { asked.meta.clone() },
             capabilities: asked.capabilities.clone(),
@@ -68,7 +69,7 @@ impl Flight {
             in_parts: asked.outlet.takes_parts(),
             level: asked.level.filter(|_| asked.visit.streams),
             progress: asked.progress_token.is_some() && asked.visit.streams,
-            ..Outgoing::new(method, params.into_iter().chain(round.clone()).collect())
+            ..Outgoing::new(method, params)
         };
         trace.mark(asked, &mut outgoing);
         if asked.era() == Era::Old && asked.session().is_none() {

@@ -44,7 +44,7 @@ pub(super) fn settle(
     };
     let receipt = &mut flight.receipt;
 
-    let kind = result.text("resultType").filter(|_| era == Era::New).map(String::from);
+    let kind = result.text("resultType").filter(|_| era == Era::New);
     match kind.as_deref() {
         Some("input_required") if method.takes_input() => {
             receipt.settle(Outcome::InputRequired, None);
