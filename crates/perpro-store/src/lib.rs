@@ -7,6 +7,7 @@ mod definitions;
 mod evidence;
 mod keys;
 mod open;
+mod operations;
 mod records;
 mod revocations;
 mod spending;
@@ -20,9 +21,10 @@ pub use checkpoints::Checkpoint;
 pub use definitions::{Change, Definition, DefinitionState};
 pub use keys::Purpose;
 pub use open::{PostgresUrl, private_dir};
+pub use operations::Operation;
 pub use records::{CONNECTION, GRANT, HOLDINGS, Sealed};
 pub use revocations::{Cutoff, Selection};
-pub use spending::{Answer, Operation, Posting};
+pub use spending::{Answer, Posting};
 pub use tokens::{Added, MOST_DESCENDANTS, PAGE, Token};
 
 #[derive(Debug, thiserror::Error)]

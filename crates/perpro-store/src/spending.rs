@@ -2,16 +2,10 @@
 
 use std::collections::HashMap;
 
-use jiff::Timestamp;
 use sqlx::AnyConnection;
 
-use crate::{Result, Store, now};
-
-pub struct Operation {
-    pub id: String,
-    pub binding: String,
-    pub expires: Timestamp,
-}
+use crate::operations::Operations;
+use crate::{Operation, Result, Store, now};
 
 pub enum Posting {
     Claim {
@@ -21,8 +15,13 @@ pub enum Posting {
         approval: Option<String>,
         operation: Option<Operation>,
     },
-    /// It changes only an operation that this call holds.
-    Outcome { call: String, operation: String, outcome: String, write: String },
+
+    Outcome {
+        call: String,
+        operation: String,
+        outcome: String,
+        write: String,
+    },
 }
 
 pub enum Answer {
@@ -39,7 +38,14 @@ pub enum Answer {
     Unapproved,
 }
 
-const SETTLE: &str = "UPDATE operations SET outcome = $1, write = $2 WHERE id = $3 AND call = $4";
+impl Posting {
+    fn operation(&self) -> Option<&str> {
+        match self {
+            Self::Claim { operation, .. } => operation.as_ref().map(|operation| &*operation.id),
+            Self::Outcome { operation, .. } => Some(operation),
+        }
+    }
+}
 
 /// By token: what is left, and what this batch has spent.
 type Budgets = HashMap<String, (i64, i64)>;
@@ -49,25 +55,33 @@ impl Store {
     pub async fn post(&self, postings: &[Posting]) -> Result<Vec<Answer>> {
         let (mut transaction, mut known, mut answers) =
             (self.write().await?, Budgets::new(), Vec::new());
+        let ids: Vec<_> = postings.iter().filter_map(Posting::operation).collect();
+        let mut operations = Operations::read(&mut transaction, &ids).await?;
         for posting in postings {
             answers.push(match posting {
                 Posting::Claim { call, budgets, approval, operation } => {
-                    let (approval, operation) = (approval.as_deref(), operation.as_ref());
-                    claim(&mut transaction, &mut known, call, budgets, approval, operation).await?
+                    let answer = match operation
+                        .as_ref()
+                        .and_then(|operation| operations.earlier(operation))
+                    {
+                        Some(earlier) => earlier,
+                        None => {
+                            claim(&mut transaction, &mut known, call, budgets, approval.as_deref())
+                                .await?
+                        }
+                    };
+                    if let (Answer::Done, Some(operation)) = (&answer, operation) {
+                        operations.take(operation, call);
+                    }
+                    answer
                 }
                 Posting::Outcome { call, operation, outcome, write } => {
-                    let update = sqlx::query(SETTLE);
-                    update
-                        .bind(outcome)
-                        .bind(write)
-                        .bind(operation)
-                        .bind(call)
-                        .execute(&mut *transaction)
-                        .await?;
+                    operations.settle(operation, call, outcome, write);
                     Answer::Done
                 }
             });
         }
+        operations.write(&mut transaction).await?;
         for (token, (_, spent)) in known.iter().filter(|(_, (_, spent))| *spent > 0) {
             let update = sqlx::query("UPDATE tokens SET spent = spent + $1 WHERE id = $2");
             update.bind(spent).bind(token).execute(&mut *transaction).await?;
@@ -78,7 +92,8 @@ impl Store {
 
     /// What a claim of this operation would be told now.
     pub async fn operation(&self, operation: &Operation) -> Result<Answer> {
-        Ok(earlier(&mut *self.pool.acquire().await?, operation).await?.unwrap_or(Answer::Done))
+        let known = Operations::read(&mut *self.pool.acquire().await?, &[&operation.id]).await?;
+        Ok(known.earlier(operation).unwrap_or(Answer::Done))
     }
 
     /// Deletes what has expired and is no evidence.
@@ -99,30 +114,13 @@ impl Store {
     }
 }
 
-async fn earlier(database: &mut AnyConnection, operation: &Operation) -> Result<Option<Answer>> {
-    let select =
-        "SELECT binding, call, outcome, write FROM operations WHERE id = $1 AND expires > $2";
-    let first: Option<(String, _, _, _)> =
-        sqlx::query_as(select).bind(&operation.id).bind(now()).fetch_optional(database).await?;
-    Ok(first.map(|(bound, call, outcome, write)| match bound == operation.binding {
-        true => Answer::Repeated { call, outcome, write },
-        false => Answer::Conflict,
-    }))
-}
-
 async fn claim(
     database: &mut AnyConnection,
     known: &mut Budgets,
     call: &str,
     budgets: &[String],
     approval: Option<&str>,
-    operation: Option<&Operation>,
 ) -> Result<Answer> {
-    if let Some(operation) = operation
-        && let Some(answer) = earlier(database, operation).await?
-    {
-        return Ok(answer);
-    }
     for token in budgets {
         if !known.contains_key(token) {
             let select = sqlx::query_scalar("SELECT max_calls - spent FROM tokens WHERE id = $1")
@@ -143,16 +141,6 @@ async fn claim(
     for token in budgets {
         known.entry(token.clone()).or_default().1 += 1;
     }
-    if let Some(Operation { id, binding, expires }) = operation {
-        let put = "INSERT INTO operations VALUES ($1, $2, $3, 'unknown', 'unknown', $4) ON CONFLICT (id)
-            DO UPDATE SET binding = $2, call = $3, outcome = 'unknown', write = 'unknown', expires = $4";
-        sqlx::query(put)
-            .bind(id)
-            .bind(binding)
-            .bind(call)
-            .bind(expires.as_microsecond())
-            .execute(database)
-            .await?;
-    }
+
     Ok(Answer::Done)
 }

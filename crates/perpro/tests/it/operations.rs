@@ -118,3 +118,32 @@ async fn a_timeout_reaches_the_server_and_a_call_cancelled_unsent_is_recorded_so
     );
     assert_eq!(upstream.calls().len(), 1);
 }
+
+#[tokio::test]
+async fn ids_that_arrive_together_each_keep_their_own_call_and_outcome() {
+    let failing =
+        |seen: &Seen| seen.json["params"]["arguments"]["n"].as_u64().is_some_and(|n| n % 3 == 0);
+    let upstream = Mock::scripted(NEW, move |seen| {
+        failing(seen).then(|| seen.result(json!({ "content": [], "isError": true })))
+    })
+    .await;
+    let (gateway, alice) = Gateway::for_alice(&upstream.toml("up")).await;
+    let id = |n| format!("0198c9a2-7b1e-7c3a-9d4f-{n:012}");
+    let clients: Vec<_> = (0..90).map(|n| alice.with("idempotency-key", &id(n))).collect();
+    let all = || {
+        join_all(
+            clients.iter().zip(0..).map(|(client, n)| client.call("up__write", json!({ "n": n }))),
+        )
+    };
+    all().await;
+    for (answer, n) in all().await.iter().zip(0..) {
+        let first =
+            gateway.record(json!({ "kind": "outcome", "operation": id(n) })).await["call"].clone();
+        let outcome = if n % 3 == 0 { "failed" } else { "completed" };
+        assert_has(
+            told(answer),
+            json!({ "code": "operation_repeated", "first_call": first, "outcome": outcome }),
+        );
+    }
+    assert_eq!(upstream.calls().len(), 90);
+}
