@@ -110,22 +110,26 @@ async fn memory(bench: &Bench, workload: &Workload, dir: &Path) -> Result<Vec<Ro
     Ok(vec![
         row("idle", "20 MiB", |run| run.idle),
         row("peak under the small call", "31 MiB", |run| run.peak),
+        row("idle, without mapped files", "", |run| run.own[0]),
+        row("after that load, without mapped files", "", |run| run.own[1]),
     ])
 }
 
 struct Footprint {
     idle: f64,
     peak: f64,
+    /// Idle, and after the load.
+    own: [f64; 2],
 }
 
 async fn footprint(bench: &Bench, contender: &Contender) -> Result<Footprint> {
     contender.usage.settled_cpu_seconds().await?;
-    let idle = contender.usage.resident_mib()?;
+    let (idle, own) = (contender.usage.resident_mib()?, contender.usage.own_mib()?);
     contender.warm_up().await?;
     contender.sample(bench.seconds).await?;
     let peak = contender.usage.peak_resident_mib()?;
     eprintln!("  {:6} {idle:.1} MiB idle, {peak:.1} MiB at the peak", contender.server.name);
-    Ok(Footprint { idle, peak })
+    Ok(Footprint { idle, peak, own: [own, contender.usage.own_mib()?] })
 }
 
 async fn sample(bench: &Bench, contender: &Contender) -> Result<Sample> {

@@ -74,6 +74,11 @@ impl Family {
         self.mib("VmRSS:")
     }
 
+    /// Without the pages of programs and libraries, which the system shares and can drop.
+    pub(crate) fn own_mib(&self) -> Result<f64> {
+        self.mib("RssAnon:")
+    }
+
     pub(crate) fn peak_resident_mib(&self) -> Result<f64> {
         self.mib("VmHWM:")
     }

@@ -5,11 +5,9 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
-
 use jiff::{SignedDuration, Timestamp};
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse, ThumbprintHash};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
-
 use perpro_core::{Cache, Id, Name, Owner, Principal, Qualified, Secret};
 use perpro_identity::Caller;
 use serde::Serialize;
@@ -120,7 +118,7 @@ struct Act<'a> {
 pub struct Assertions {
     audience: String,
     /// An assertion says nothing that is not part of the owner, so the owner is its whole key.
-    issued: Cache<Owner, (Secret, i64, Option<Timestamp>)>,
+    pub(crate) issued: Cache<Owner, (Secret, i64, Option<Timestamp>)>,
 }
 
 impl Assertions {

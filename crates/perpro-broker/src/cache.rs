@@ -1,11 +1,9 @@
 //! What chains have yielded. Callers who miss together share one walk.
 
 use std::sync::Arc;
-
 use std::time::Duration;
 
 use jiff::Timestamp;
-
 use parking_lot::Mutex;
 use perpro_core::{Digest, Material};
 use perpro_identity::Caller;

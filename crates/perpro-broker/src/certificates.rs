@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-
 use perpro_core::{Cache, Certificate};
 
 use crate::{Cause, Failure};
@@ -17,7 +16,7 @@ pub type Authority = Box<dyn Fn(&str, Timestamp) -> Option<Certificate> + Send +
 
 pub struct Certificates {
     authority: Authority,
-    issued: Cache<Arc<str>, Arc<Certificate>>,
+    pub(crate) issued: Cache<Arc<str>, Arc<Certificate>>,
 }
 
 impl Certificates {

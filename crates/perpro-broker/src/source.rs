@@ -174,6 +174,15 @@ impl Source {
         }
     }
 
+    /// Drops the assertions or certificates that have ended.
+    pub fn tidy(&self) {
+        match &self.start {
+            Start::Assertion(assertions) => assertions.issued.tidy(),
+            Start::Certificate(certificates) => certificates.issued.tidy(),
+            _ => {}
+        }
+    }
+
     /// Reads a shared secret's file again, and says whether it changed. While the file is being
     /// replaced it may be missing, and the secret stays as it was.
     pub fn refresh(&self) -> bool {

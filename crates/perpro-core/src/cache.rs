@@ -1,5 +1,6 @@
 //! A bounded cache that forgets what has ended or has lain unused.
 
+use std::cell::RefCell;
 use std::hash::Hash;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -87,8 +88,13 @@ impl<K: Eq + Hash + Clone, V: Clone> Cache<K, V> {
     where
         Q: Hash + Equivalent<K> + ToOwned<Owned = K> + ?Sized,
     {
-        let made = || self.kept.get_or_insert_with(key, || Ok(self.keep(make()?)));
-        self.get(key).map_or_else(|| made().map(|kept| kept.value), Ok)
+        if let Some(value) = self.get(key) {
+            return Ok(value);
+        }
+        let made = self.kept.get_or_insert_with(key, || Ok(self.keep(make()?)))?;
+        // A full cache soon drops what has never been read, and this is in use.
+        self.kept.get(key);
+        Ok(made.value)
     }
 
     pub fn get_or<Q>(&self, key: &Q, make: impl FnOnce() -> V) -> V
@@ -99,36 +105,32 @@ impl<K: Eq + Hash + Clone, V: Clone> Cache<K, V> {
         value
     }
 
-    /// Those who miss together wait for one making. If it fails, the next makes its own.
-    pub async fn get_or_await<E>(
-        &self,
-        key: &K,
-        make: impl Future<Output = Result<V, E>>,
-    ) -> Result<V, E> {
-        if let Some(value) = self.get(key) {
-            return Ok(value);
-        }
-        let made = self.kept.get_or_insert_async(key, async { Ok(self.keep(make.await?)) });
-        made.await.map(|kept| kept.value)
-    }
-
     pub fn retain(&self, wanted: impl Fn(&V) -> bool) {
-        self.kept.retain(|_, kept| wanted(&kept.value));
+        self.sweep(|kept| wanted(&kept.value));
     }
 
-    /// Drops what has ended, unless that was done lately. Putting something in does so too.
+    /// Drops what has ended, unless that was done lately. It is for a timer, not for a call.
     pub fn tidy(&self) {
         let now = Instant::now();
         let mut swept = self.swept.lock().unwrap_or_else(PoisonError::into_inner);
         if now > *swept + SWEEP_EVERY {
             *swept = now;
             drop(swept);
-            self.kept.retain(|_, kept| self.stands(kept, now));
+            self.sweep(|kept| self.stands(kept, now));
         }
     }
 
+    fn sweep(&self, wanted: impl Fn(&Kept<V>) -> bool) {
+        // Freed only once the locks are let go.
+        let dropped = RefCell::new(Vec::new());
+        self.kept.retain(|_, kept| {
+            let stays = wanted(kept);
+            dropped.borrow_mut().extend((!stays).then(|| kept.value.clone()));
+            stays
+        });
+    }
+
     fn keep(&self, value: V) -> Kept<V> {
-        self.tidy();
         let used = Instant::now();
         Kept { ends: used.checked_add((self.lifetime)(&value)), value, used }
     }
@@ -158,6 +160,15 @@ mod tests {
         let cache = Cache::new(8).unused_for(Duration::ZERO);
         cache.insert(1, ());
         assert_eq!(cache.get(&1), None);
+    }
+
+    #[test]
+    fn what_was_made_outlasts_a_burst_of_what_was_only_put_in() {
+        let cache = Cache::weighed(32, 1, |_| 1);
+        (0..32).for_each(|key| cache.insert(key, "old"));
+        cache.get_or(&100, || "in use");
+        (200..216).for_each(|key| cache.insert(key, "new"));
+        assert_eq!(cache.get(&100), Some("in use"));
     }
 
     #[test]

@@ -7,7 +7,6 @@ use foldhash::HashSet;
 use foldhash::fast::FixedState;
 use perpro_broker::{Broker, Failure};
 use perpro_core::{Credential, Digest, Identity, Posture};
-
 use perpro_identity::Caller;
 use perpro_policy::Patterns;
 use perpro_upstream::{Fault, Holder, Upstream};
@@ -185,6 +184,7 @@ impl Route {
         let now = jiff::Timestamp::now();
         self.upstream.cut_off(|kept| kept.users.have_finished(now));
         self.upstream.reap();
+        self.sources.iter().for_each(|(_, source)| source.tidy());
         if self.sources.iter().filter(|(_, source)| source.refresh()).count() > 0 {
             tracing::info!(upstream = self.name(), "its shared secret changed");
         }

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-
 use parking_lot::Mutex;
 use perpro_core::{Cache, Id, Owner};
 use perpro_identity::Caller;
@@ -54,6 +53,12 @@ pub(crate) struct Sessions(Cache<String, Arc<Session>>);
 impl Default for Sessions {
     fn default() -> Self {
         Self(Cache::new(100_000).unused_for(Duration::from_secs(24 * 3600)))
+    }
+}
+
+impl Sessions {
+    pub(crate) fn tidy(&self) {
+        self.0.tidy();
     }
 }
 

@@ -39,6 +39,8 @@ async fn tidy(gateway: Arc<Engine>) {
     gateway.rounds.expire();
     gateway.broker.tidy();
     gateway.gates.tidy();
+    gateway.sessions.tidy();
+    gateway.shelf.tidy();
     gateway.routes.iter().for_each(|route| route.tidy());
 }
 

@@ -127,16 +127,21 @@ impl Client {
         loop {
             let (mut connection, reused) = match pool.take(origin) {
                 Some(connection) => (connection, true),
-                None => {
-                    let connection = Box::pin(self.connect(&uri, secure)).await?;
-                    connection.share().into_iter().for_each(|shared| pool.put(origin, shared));
-                    (connection, false)
-                }
+                None => match Box::pin(self.connect(&uri, secure)).await {
+                    Ok(connection) => {
+                        if let Some(shared) = connection.share() {
+                            pool.put(origin, shared);
+                        }
+                        (connection, false)
+                    }
+                    // A server that takes no more connections may have finished with one since.
+                    Err(error) => (pool.take(origin).ok_or(error)?, false),
+                },
             };
             let mut failure = match connection.send(&uri, request).await {
                 Ok(response) => {
-                    if matches!(connection, Connection::Single(_)) {
-                        pool.put_when_ready(origin, connection);
+                    if let Connection::Single(single) = connection {
+                        pool.put_when_ready(origin, single);
                     }
                     return Ok(response);
                 }

@@ -12,9 +12,10 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use crate::proxy::{Error, connect};
+use crate::proxy::{CONNECT_TIMEOUT, Error, bare_host, connect};
 use crate::public::Resolver;
 use crate::{LARGEST_BUFFER, Payload, Socket};
 
@@ -25,7 +26,7 @@ pub(crate) enum Connection {
 }
 
 pub(crate) struct Single {
-    sender: http1::SendRequest<Payload>,
+    pub(crate) sender: http1::SendRequest<Payload>,
     host: HeaderValue,
     /// The one that reads the requests, if any does.
     proxy: Option<Intercept>,
@@ -40,8 +41,9 @@ impl Connection {
         let (stream, proxy) = connect(resolver, uri.clone()).await?;
         let stream = Socket(stream);
         let Some(tls) = tls else { return Self::single(stream, uri, proxy).await };
-        let name = ServerName::try_from(crate::proxy::bare_host(uri).to_owned())?;
-        let stream = TlsConnector::from(tls).connect(name, stream).await?;
+        let name = ServerName::try_from(bare_host(uri).to_owned())?;
+        let stream =
+            timeout(CONNECT_TIMEOUT * 2, TlsConnector::from(tls).connect(name, stream)).await??;
         if stream.get_ref().1.alpn_protocol() != Some(b"h2") {
             return Self::single(stream, uri, None).await;
         }
@@ -77,14 +79,6 @@ impl Connection {
         match self {
             Self::Single(single) => single.sender.is_ready(),
             Self::Multiplexed(sender) => sender.is_ready(),
-        }
-    }
-
-    /// Ends when the last response has been read. False if the connection has closed.
-    pub(crate) async fn ready(&mut self) -> bool {
-        match self {
-            Self::Single(single) => single.sender.ready().await.is_ok(),
-            Self::Multiplexed(sender) => sender.ready().await.is_ok(),
         }
     }
 

@@ -2,10 +2,8 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request};
-
 use perpro_core::Secret;
 
 use crate::Payload;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::connection::Connection;
+use crate::connection::{Connection, Single};
 
 /// Node and uvicorn close an idle connection after five seconds. A call sent at that moment
 /// would have an unknown outcome, so this side lets go first.
@@ -29,15 +29,15 @@ impl Pool {
         Some(connection)
     }
 
-    /// For one that takes no other request until its response has been read.
-    pub(crate) fn put_when_ready(&self, origin: &str, mut connection: Connection) {
-        if connection.is_ready() {
-            return self.put(origin, connection);
+    /// That is when its response has been read.
+    pub(crate) fn put_when_ready(&self, origin: &str, mut single: Box<Single>) {
+        if single.sender.is_ready() {
+            return self.put(origin, Connection::Single(single));
         }
         let (pool, origin) = (self.clone(), origin.to_owned());
         tokio::spawn(async move {
-            if connection.ready().await {
-                pool.put(&origin, connection);
+            if single.sender.ready().await.is_ok() {
+                pool.put(&origin, Connection::Single(single));
             }
         });
     }

@@ -1,24 +1,20 @@
 //! Connects directly, or through the proxy that the usual variables name.
 
 use std::net::{IpAddr, SocketAddr};
-
 use std::sync::LazyLock;
-
 use std::time::Duration;
 
 use http::Uri;
 use http::uri::Scheme;
-
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-
 use tokio::net::TcpStream;
 use tower_service::Service;
 
 use crate::public::Resolver;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) type Error = Box<dyn std::error::Error + Send + Sync>;
 

@@ -1,8 +1,7 @@
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-
 use perpro_core::{Cache, Digest, Id, Identity, Limits, Name, Principal, Secret};
 use perpro_http::Client;
 
@@ -50,7 +49,7 @@ pub struct Verifier {
     workspaces: Option<Vec<Name>>,
     limits: Limits,
     /// By the hash of the whole token. An entry spares the proof, never [`Self::check`].
-    proven: Cache<Digest, Caller>,
+    proven: Arc<Cache<Digest, Caller>>,
 }
 
 impl Verifier {
@@ -76,6 +75,8 @@ impl Verifier {
         );
         let proven = Cache::weighed(REMEMBERED_BYTES, 16 << 10, weight)
             .lasting(|_| Duration::from_secs(3600));
+        let proven = Arc::new(proven);
+        tokio::spawn(tidy(Arc::downgrade(&proven)));
         Self { id, issuers, embedded, registry, deployments, workspaces, limits, proven }
     }
 
@@ -313,6 +314,12 @@ impl Verifier {
             Proof::Minted,
             (Some(self.id), None),
         ))
+    }
+}
+
+async fn tidy(proven: Weak<Cache<Digest, Caller>>) {
+    while proven.upgrade().map(|proven| proven.tidy()).is_some() {
+        tokio::time::sleep(Duration::from_secs(60)).await;
     }
 }
 

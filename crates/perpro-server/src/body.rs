@@ -73,9 +73,13 @@ pub(crate) async fn read_while(
     limit: usize,
     has_room: impl FnMut(usize) -> bool,
 ) -> Result<Bytes, BodyError> {
-    tokio::time::timeout(Duration::from_secs(60), read_body_while(body, limit, has_room))
-        .await
-        .unwrap_or(Err(BodyError::Broken))
+    let late = async { tokio::time::sleep(Duration::from_secs(60)).await };
+    // Most bodies are there already, and start no timer.
+    tokio::select! {
+        biased;
+        body = read_body_while(body, limit, has_room) => body,
+        () = late => Err(BodyError::Broken),
+    }
 }
 
 pub(crate) fn json(status: StatusCode, parts: Vec<Bytes>) -> Response {

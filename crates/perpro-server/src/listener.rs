@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use hyper::service::service_fn;
@@ -134,10 +133,10 @@ impl Connection {
         };
         let mut ending = FuturesUnordered::from_iter([ending]);
         tokio::select! {
-        biased;
-        // An error here is a client that left, or one that does not speak HTTP.
-        _ = &mut serving => return,
-        _ = ending.next() => {}
+            biased;
+            // An error here is a client that left, or one that does not speak HTTP.
+            _ = &mut serving => return,
+            _ = ending.next() => {}
         }
         if requests.load(Ordering::Relaxed) > 0 {
             serving.as_mut().graceful_shutdown();

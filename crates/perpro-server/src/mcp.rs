@@ -9,10 +9,9 @@ use http::header::{ACCEPT, AUTHORIZATION};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use perpro_gateway::{Endpoint, Engine, Final, Step, Steps, Via, Visit};
-use tokio::time::Instant;
-
 use perpro_identity::Caller;
 use perpro_wire::{RpcError, Version, mirror, sse};
+use tokio::time::Instant;
 
 use crate::body::{Response, empty, events, json, not_allowed, read_while, with};
 

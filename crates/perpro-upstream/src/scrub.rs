@@ -15,7 +15,7 @@ pub(crate) fn scrub<'a>(mut text: Bytes, secrets: impl IntoIterator<Item = &'a S
         if secret.len() < SHORTEST || secret.len() > text.len() {
             continue;
         }
-        if secret.contains(['"', '\\', '\n']) {
+        if memchr::memchr3(b'"', b'\\', b'\n', secret.as_bytes()).is_some() {
             // As a JSON string, and as JSON inside one.
             let once = inner(&perpro_wire::quote(secret));
             let twice = inner(&perpro_wire::quote(&String::from_utf8_lossy(&once)));
@@ -31,6 +31,10 @@ fn inner(literal: &Bytes) -> Bytes {
 }
 
 fn replace(text: Bytes, secret: &[u8]) -> Bytes {
+    // Preparing to search for a whole token costs more than the search.
+    if memmem::find(&text, secret.get(..16).unwrap_or(secret)).is_none() {
+        return text;
+    }
     let (mut clean, mut from) = (Vec::new(), 0);
     for at in memmem::find_iter(&text, secret) {
         clean.extend_from_slice(text.get(from..at).unwrap_or_default());

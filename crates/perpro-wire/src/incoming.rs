@@ -7,6 +7,7 @@ use bytes::Bytes;
 use crate::schema::same_but_for_case;
 use crate::{Json, JsonError, Kind, Node, Notification, Object, Reply, RpcError, meta};
 
+// `Incoming::read` takes their values by position.
 const ENVELOPE: &[&str; 6] = &["jsonrpc", "id", "method", "params", "result", "error"];
 const PARAMS: &[&str; 13] = &[
     "arguments",

@@ -17,8 +17,8 @@ pub enum Version {
 }
 
 impl Version {
-    pub const NEW_AS_JSON: &str = r#""2026-07-28""#;
     pub const NEW: Self = Self::V20260728;
+    pub const NEW_AS_JSON: &str = r#""2026-07-28""#;
     pub const LATEST_OLD: Self = Self::V20251125;
     pub const ALL: [Self; 4] = [Self::V20260728, Self::V20251125, Self::V20250618, Self::V20250326];
 

@@ -1,7 +1,6 @@
 //! How the gateway proves to a token service who it is.
 
 use http::Request;
-
 use perpro_core::Secret;
 use perpro_http::{Address, authorize_client, form};
 use perpro_settings::{Field, LiveSecret};

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -120,16 +121,13 @@ impl Fetch {
         }
         let about = [self.route.name().as_bytes(), self.list.field().as_bytes()];
         let digest = Digest::of_parts(about.into_iter().chain(items.iter().map(|item| &**item)));
-        let mut noted = false;
-        let make = async {
-            let catalog =
-                Arc::new(Catalog::new(&self.route, self.list, digest, &std::mem::take(&mut items)));
-            noted = true;
-            self.note_definitions(&catalog, before).await.map(|()| catalog)
-        };
-        let catalog = self.gateway.shelf.catalogs.get_or_await(&digest, make).await?;
-        if !noted && before.is_some() {
-            self.note_definitions(&catalog, before).await?;
+        let parse = move || Arc::new(Catalog::new(&self.route, self.list, digest, &items));
+        let catalog = self.gateway.shelf.catalogs.get_or(&digest, parse);
+        let is_news =
+            before.map_or(!catalog.noted.load(Ordering::Relaxed), |before| before != digest);
+        if self.list == List::Tools && is_news {
+            self.note_definitions(&catalog).await?;
+            catalog.noted.store(true, Ordering::Relaxed);
         }
         extras.retain(|key| {
             key != self.list.field().as_bytes()
@@ -196,14 +194,7 @@ impl Fetch {
         }
     }
 
-    async fn note_definitions(
-        &self,
-        catalog: &Catalog,
-        before: Option<Digest>,
-    ) -> Result<(), Fault> {
-        if self.list != List::Tools || before == Some(catalog.digest) {
-            return Ok(());
-        }
+    async fn note_definitions(&self, catalog: &Catalog) -> Result<(), Fault> {
         let (upstream, entries) = (self.route.name(), catalog.entries.iter());
         let tools: Vec<_> = entries
             .map(|entry| {

@@ -7,11 +7,11 @@ mod listing;
 mod slot;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-
 use perpro_core::{Cache, Digest, Printable};
 use perpro_policy::TargetKind;
 use perpro_wire::List;
@@ -38,6 +38,8 @@ pub(crate) struct Catalog {
     /// Of the upstream's name, the list and its content.
     digest: Digest,
     size: usize,
+    /// Whether the store has seen its definitions.
+    noted: AtomicBool,
     entries: Vec<Arc<Entry>>,
     by_name: HashMap<String, usize>,
     /// By the name shown at `/mcp`.
@@ -72,6 +74,7 @@ impl Catalog {
         Self {
             digest,
             size,
+            noted: false.into(),
             entries: entries.into_iter().map(Arc::new).collect(),
             by_name,
             by_shown,
@@ -109,9 +112,16 @@ pub(crate) struct Shelf {
     views: Cache<listing::ViewKey, listing::View>,
 }
 
+impl Shelf {
+    pub(crate) fn tidy(&self) {
+        self.catalogs.tidy();
+        self.views.tidy();
+    }
+}
+
 impl Default for Shelf {
     fn default() -> Self {
-        // In one piece, so that the largest list fits.
+        // So that one list can take nearly all of it.
         let usual = SHELVED_BYTES / 32;
         let catalogs =
             Cache::weighed(SHELVED_BYTES, usual, |catalog: &Arc<Catalog>| catalog.size + 256);

@@ -12,7 +12,6 @@ use perpro_policy::Target;
 use perpro_store::Posting;
 use perpro_upstream::{Fault, Reach, Response};
 use perpro_wire::Object;
-
 use serde_json::json;
 use serde_json::value::RawValue;
 use uuid::Uuid;
@@ -253,10 +252,16 @@ impl Receipt {
         let (places, underway) =
             ((place, self.gateway.gates.linger(&self.caller)), self.gateway.underway.clone());
         self.gateway.underway.spawn(async move {
-let _places = places;
-let closing = async { underway.stopped().await; tokio::time::sleep(std::time::Duration::from_secs(1)).await };
-let answer = tokio::select! { answer = tokio::time::timeout(patience, answer) => answer, () = closing => return };
-match answer {
+            let _places = places;
+            let closing = async {
+                underway.stopped().await;
+                tokio::time::sleep(std::time::Duration::from_secs(1)).await
+            };
+            let answer = tokio::select! {
+                answer = tokio::time::timeout(patience, answer) => answer,
+                () = closing => return,
+            };
+            match answer {
                 Ok(Ok(Response { reply: Ok(result), .. })) => {
                     receipt.answered(&result, Some(&result))
                 }

@@ -15,7 +15,6 @@ use super::commit::{Committed, Receipt};
 use super::rounds::{INPUT_WAIT, input_request};
 use crate::Step;
 use crate::asked::Asked;
-
 use crate::refusal::{Stop, Told};
 use crate::route::{Kept, Route};
 use crate::session::Question;
@@ -140,26 +139,33 @@ impl Flight {
         asked.outlet.mark_dispatched();
         loop {
             let event = tokio::select! {
-                            biased;
-                            () = asked.visit.withdrawn(), if !withdrawn => {
-            if self.exchange.is_sent() { self.receipt.mark_sent(); }
-            if !self.receipt.awaits_write() { return Err(Stop::Cancelled); }
-            // Only its answer can say what became of a write.
-            (withdrawn, interrupted, deadline) = (true, true, deadline.min(Instant::now() + WIND_DOWN));
-            self.exchange.interrupt(); continue; }
-            event = timeout_at(gathered.unwrap_or(deadline), self.exchange.next()) => event,
-                            (reply, server) = next_reply(&mut questions) => {
-                                // The call's credential may have run out while the person was thinking.
-                                if let Ok(credential) = route.credential(caller, route.deadline()).await {
-                                    self.exchange.renew(credential);
-                                }
-                                let _ = reply.map(|reply| server.send(reply));
-                                if questions.is_empty() {
-                                    deadline = Instant::now() + self.timeout;
-                                }
-                                continue;
-                            }
-                        };
+                biased;
+                () = asked.visit.withdrawn(), if !withdrawn => {
+                    if self.exchange.is_sent() {
+                        self.receipt.mark_sent();
+                    }
+                    if !self.receipt.awaits_write() {
+                        return Err(Stop::Cancelled);
+                    }
+                    // Only its answer can say what became of a write.
+                    (withdrawn, interrupted) = (true, true);
+                    deadline = deadline.min(Instant::now() + WIND_DOWN);
+                    self.exchange.interrupt();
+                    continue;
+                }
+                event = timeout_at(gathered.unwrap_or(deadline), self.exchange.next()) => event,
+                (reply, server) = next_reply(&mut questions) => {
+                    // The call's credential may have run out while the person was thinking.
+                    if let Ok(credential) = route.credential(caller, route.deadline()).await {
+                        self.exchange.renew(credential);
+                    }
+                    let _ = reply.map(|reply| server.send(reply));
+                    if questions.is_empty() {
+                        deadline = Instant::now() + self.timeout;
+                    }
+                    continue;
+                }
+            };
             if event.is_err() && gathered.is_some() {
                 return Ok(Landing::Asking);
             }

@@ -7,7 +7,6 @@ use perpro_upstream::{Fault, Response};
 use perpro_wire::{Abilities, Era, Method, Object, RpcError, Version, elements, meta, quote};
 
 use super::Resolved;
-
 use super::flight::Flight;
 use super::rounds::input_request;
 use crate::asked::{Asked, upstream_meta};

@@ -55,8 +55,9 @@ impl Trace {
         let (mut text, (own, span)) = (Vec::with_capacity(96), crate::spans::ids(self.call));
         text.push(b'"');
         self.call.write(&mut text);
-        text.extend_from_slice(br#""""#);
-        let middle = text.len() - 1;
+        text.push(b'"');
+        let middle = text.len();
+        text.push(b'"');
         match &self.parent {
             Some(parent) if asked.tracing.is_none() => text.extend_from_slice(parent.as_bytes()),
             _ => {

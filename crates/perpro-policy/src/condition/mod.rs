@@ -21,6 +21,8 @@ use prepare::{Need, Needs};
 
 const LONGEST_SOURCE: usize = 4096;
 const MOST_CONVERTED: usize = 8;
+/// Of these, only one conversion is held at a time.
+const LARGE_ARGUMENTS: usize = 16 << 10;
 const MOST_ITERATIONS: u64 = 100_000;
 /// One iteration can itself scan a large argument, so counting them is not enough.
 const LONGEST_LOOP: Duration = Duration::from_secs(1);
@@ -85,9 +87,9 @@ impl<'a> Facts<'a> {
         let Some(arguments) = self.arguments else { return Ok(None) };
         let known = self.converted.iter().position(|(known, _)| *known == need);
         if known.is_none() {
-            let value = values::json(arguments, need)?;
-            self.converted.truncate(MOST_CONVERTED - 1);
-            self.converted.push((need, value));
+            let kept = if arguments.raw().len() > LARGE_ARGUMENTS { 0 } else { MOST_CONVERTED - 1 };
+            self.converted.truncate(kept);
+            self.converted.push((need, values::json(arguments, need)?));
         }
         Ok(self.converted.get(known.unwrap_or(self.converted.len() - 1)).map(|(_, value)| &**value))
     }
