@@ -41,6 +41,14 @@ impl Calls {
         format!(r#"{{"project":"{PROJECT}","limit":10,"text":"{n:010}{text}"{more}}}"#)
     }
 
+    pub(crate) fn with_operation_ids(tokens: &[String]) -> Self {
+        Self {
+            tools: vec![named(crate::catalog::WRITE_TOOL)],
+            operation_ids: true,
+            ..Self::small(tokens)
+        }
+    }
+
     pub(crate) fn request(&self, n: usize) -> Result<Request<String>> {
         let (token, tool) = (turn(&self.tokens, n)?, turn(&self.tools, n / self.tokens.len())?);
         let mut request = call(token, n, tool, &self.arguments(n))?;

@@ -41,6 +41,7 @@ async fn tidy(gateway: Arc<Engine>) {
     gateway.gates.tidy();
     gateway.sessions.tidy();
     gateway.shelf.tidy();
+    gateway.clients.tidy();
     gateway.routes.iter().for_each(|route| route.tidy());
 }
 

@@ -1,6 +1,7 @@
 //! One open connection to an origin, in the version of HTTP that it speaks.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::Either;
 use http::header::{HOST, PROXY_AUTHORIZATION};
@@ -8,7 +9,7 @@ use http::{HeaderValue, Request, Response, Uri};
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
 use hyper_util::client::proxy::matcher::Intercept;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -17,7 +18,10 @@ use tokio_rustls::TlsConnector;
 
 use crate::proxy::{CONNECT_TIMEOUT, Error, bare_host, connect};
 use crate::public::Resolver;
-use crate::{LARGEST_BUFFER, Payload, Socket};
+use crate::{Payload, Socket};
+
+/// Of silence while a request is open.
+const PING_AFTER: Duration = Duration::from_secs(30);
 
 pub(crate) enum Connection {
     /// Takes one request at a time.
@@ -47,7 +51,10 @@ impl Connection {
         if stream.get_ref().1.alpn_protocol() != Some(b"h2") {
             return Self::single(stream, uri, None).await;
         }
-        let (sender, driver) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
+        // A peer that has vanished would otherwise be sent every call.
+        let mut http = http2::Builder::new(TokioExecutor::new());
+        http.timer(TokioTimer::new()).keep_alive_interval(PING_AFTER);
+        let (sender, driver) = http.handshake(TokioIo::new(stream)).await?;
         tokio::spawn(driver);
         Ok(Self::Multiplexed(sender))
     }
@@ -58,10 +65,7 @@ impl Connection {
         proxy: Option<Intercept>,
     ) -> Result<Self, Error> {
         let host = uri.authority().ok_or("the URL has no host")?.as_str().parse()?;
-        let (mut sender, driver) = http1::Builder::new()
-            .max_buf_size(LARGEST_BUFFER)
-            .handshake(TokioIo::new(stream))
-            .await?;
+        let (mut sender, driver) = http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(driver);
         sender.ready().await?;
         Ok(Self::Single(Box::new(Single { sender, host, proxy })))

@@ -20,6 +20,3 @@ pub use payload::Payload;
 pub use public::is_public;
 pub use socket::Socket;
 pub use tls::tls_client;
-
-/// What one HTTP/1 connection reads ahead, and so also its largest head.
-pub const LARGEST_BUFFER: usize = 128 << 10;

@@ -28,6 +28,8 @@ const FIRST_TIMEOUT: Duration = Duration::from_secs(10);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
 /// Room for the largest token.
 const LARGEST_HEADERS: u32 = 64 << 10;
+/// What one HTTP/1 connection reads ahead, and so also its largest head.
+const LARGEST_BUFFER: usize = 128 << 10;
 
 pub(crate) enum Answerer {
     Site(Box<Site>),
@@ -50,7 +52,7 @@ pub(crate) async fn accept(
     http.http1()
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
-        .max_buf_size(perpro_http::LARGEST_BUFFER)
+        .max_buf_size(LARGEST_BUFFER)
         .auto_date_header(false);
     http.http2()
         .timer(TokioTimer::new())

@@ -9,7 +9,7 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 use crate::{Answer, Result, now};
 
 /// The rows in one statement. There are few sizes, so that each is prepared only once.
-const SIZES: [usize; 4] = [64, 16, 4, 1];
+const SIZES: [usize; 3] = [16, 4, 1];
 
 pub struct Operation {
     pub id: String,

@@ -162,12 +162,14 @@ pub(super) async fn store(bench: &Bench, dir: &Path) -> Result<Vec<Row>> {
     fs::write(&url, database.create().await?)?;
     let setup = Setup { settings: settings.clone(), ..Setup::usual() };
     let lab = Lab::start(bench, &dir.join("read"), setup).await?;
-    let sample = lab.measure(bench, Calls::small(bench.callers())).await?;
+    let read = lab.measure(bench, Calls::small(bench.callers())).await?;
+    let write = lab.measure(bench, Calls::with_operation_ids(bench.callers())).await?;
     drop(lab);
 
     fs::write(&url, database.create().await?)?;
     Ok(vec![
-        loaded("The small read call, on the PostgreSQL store", &sample),
+        loaded("The small read call, on the PostgreSQL store", &read),
+        loaded("A write with an operation id, on the PostgreSQL store", &write),
         traffic::budget(bench, &dir.join("budget"), ", on the PostgreSQL store", settings).await?,
     ])
 }

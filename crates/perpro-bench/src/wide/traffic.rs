@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Name, loaded, one_at_a_time};
 use crate::calls::{Calls, message, named};
-use crate::catalog::{NESTED_TOOL, READ_TOOL, WRITE_TOOL};
+use crate::catalog::{NESTED_TOOL, READ_TOOL};
 use crate::client::Connection;
 use crate::drive::{Driver, Until};
 use crate::gateway::{self, UPSTREAM};
@@ -64,7 +64,7 @@ pub(super) async fn vary(bench: &Bench, name: Name, dir: &Path) -> Result<Vec<Ro
             "Introspected tokens"
         }
         Name::Operation => {
-            (calls.tools, calls.operation_ids) = (vec![named(WRITE_TOOL)], true);
+            calls = Calls::with_operation_ids(bench.callers());
             "A write with an operation id"
         }
         Name::Escapes => {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -121,13 +121,23 @@ impl Fetch {
         }
         let about = [self.route.name().as_bytes(), self.list.field().as_bytes()];
         let digest = Digest::of_parts(about.into_iter().chain(items.iter().map(|item| &**item)));
-        let parse = move || Arc::new(Catalog::new(&self.route, self.list, digest, &items));
-        let catalog = self.gateway.shelf.catalogs.get_or(&digest, parse);
-        let is_news =
-            before.map_or(!catalog.noted.load(Ordering::Relaxed), |before| before != digest);
-        if self.list == List::Tools && is_news {
-            self.note_definitions(&catalog).await?;
-            catalog.noted.store(true, Ordering::Relaxed);
+        let size = items.iter().map(Bytes::len).sum();
+        let (_, shelved) = self.gateway.shelf.catalogs.get_or(&digest, || (size, Arc::default()));
+        let parse = async move || Arc::new(Catalog::new(&self.route, self.list, digest, &items));
+        let catalog = shelved.get_or_init(parse).await.clone();
+        match before {
+            _ if self.list != List::Tools => {}
+            Some(before) if before == digest => {}
+            Some(_) => self.note_definitions(&catalog).await?,
+            // Owners who start together wait for one of them, but not for each one's failure in turn.
+            None => {
+                let since = Instant::now();
+                let note = async || match since.elapsed() < SHORTEST_TIMEOUT {
+                    true => self.note_definitions(&catalog).await,
+                    false => Err(Fault::not_run("store_failed", "the database does not answer")),
+                };
+                catalog.noted.get_or_try_init(note).await?;
+            }
         }
         extras.retain(|key| {
             key != self.list.field().as_bytes()

@@ -7,7 +7,7 @@ mod listing;
 mod slot;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,6 +15,7 @@ use foldhash::HashMap;
 use perpro_core::{Cache, Digest, Printable};
 use perpro_policy::TargetKind;
 use perpro_wire::List;
+use tokio::sync::OnceCell;
 
 use crate::endpoint::{is_showable, stand_in};
 use crate::route::Route;
@@ -37,9 +38,8 @@ pub(crate) fn kind_of(list: List) -> TargetKind {
 pub(crate) struct Catalog {
     /// Of the upstream's name, the list and its content.
     digest: Digest,
-    size: usize,
-    /// Whether the store has seen its definitions.
-    noted: AtomicBool,
+    /// Set once the store has seen its definitions.
+    noted: OnceCell<()>,
     entries: Vec<Arc<Entry>>,
     by_name: HashMap<String, usize>,
     /// By the name shown at `/mcp`.
@@ -70,11 +70,10 @@ impl Catalog {
         } else {
             name_for_clients(&mut entries)
         };
-        let size = items.iter().map(Bytes::len).sum();
+
         Self {
             digest,
-            size,
-            noted: false.into(),
+            noted: OnceCell::new(),
             entries: entries.into_iter().map(Arc::new).collect(),
             by_name,
             by_shown,
@@ -106,9 +105,12 @@ fn name_for_clients(entries: &mut [Entry]) -> HashMap<String, usize> {
     taken
 }
 
+/// With its size. The first who asks for it parses it.
+type Shelved = (usize, Arc<OnceCell<Arc<Catalog>>>);
+
 /// What many callers have in common is kept once.
 pub(crate) struct Shelf {
-    catalogs: Cache<Digest, Arc<Catalog>>,
+    catalogs: Cache<Digest, Shelved>,
     views: Cache<listing::ViewKey, listing::View>,
 }
 
@@ -123,8 +125,7 @@ impl Default for Shelf {
     fn default() -> Self {
         // So that one list can take nearly all of it.
         let usual = SHELVED_BYTES / 32;
-        let catalogs =
-            Cache::weighed(SHELVED_BYTES, usual, |catalog: &Arc<Catalog>| catalog.size + 256);
+        let catalogs = Cache::weighed(SHELVED_BYTES, usual, |(size, _): &Shelved| size + 256);
         let views =
             Cache::weighed(SHELVED_BYTES, usual, |view: &listing::View| view.entries.len() + 256);
         Self { catalogs: catalogs.unused_for(SHELVED_FOR), views: views.unused_for(SHELVED_FOR) }

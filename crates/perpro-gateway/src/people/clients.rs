@@ -59,6 +59,10 @@ impl Clients {
         let documents = Cache::new(1000).lasting(|_| DOCUMENTS_KEPT);
         Self { internal_hosts, public: http.only_public(), documents }
     }
+
+    pub(crate) fn tidy(&self) {
+        self.documents.tidy();
+    }
 }
 
 fn is_usable(redirect: &str) -> bool {

@@ -162,3 +162,31 @@ async fn a_canary_in_every_credential_slot_shows_nowhere() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_secret_is_taken_out_however_the_upstreams_json_spells_it() {
+    const SECRET: &str = r#"/canary+1"~<x>\"#;
+    let spellings = [
+        r#"/canary+1\"~<x>\\"#,
+        r#"\/canary+1\"\u007e<x>\\"#,
+        r#"/canary\u002B1\u0022\u007E\u003Cx\u003E\\"#,
+        r#"\\\/canary\\u002b1\\\"~\u003cx\u003e\\\\"#,
+    ];
+    let upstream = Mock::scripted(NEW, move |seen| {
+        let spelt = spellings[seen.json["params"]["arguments"]["n"].as_u64()? as usize];
+        Some(seen.result(format!(
+            r#"{{"content":[{{"type":"text","text":"\"{spelt}\" and canary"}}]}}"#
+        )))
+    })
+    .await;
+    let entry =
+        upstream.entry("up") + "credential = { from = 'shared', secret = { env = 'KEY' } }\n";
+    let gateway = Setup::new(&(entry + &allow_all(&["local"]))).env("KEY", SECRET).start().await;
+    let alice = gateway.person("alice").await;
+    for n in 0..spellings.len() {
+        assert_eq!(
+            said(&alice.call("up__read", json!({ "n": n })).await),
+            r#""[secret]" and canary"#
+        );
+    }
+}
