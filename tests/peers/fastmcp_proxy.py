@@ -14,6 +14,8 @@ def main(port: str, upstream: str) -> None:
         port=int(port),
         log_level="warning",
         json_response=True,
+        # Its connections wait while the other contenders take their turns.
+        uvicorn_config={"timeout_keep_alive": 600},
     )
 
 

@@ -30,7 +30,7 @@ pub enum Transport {
 }
 
 pub struct Endpoint {
-    pub address: Address,
+    pub address: Arc<Address>,
     pub headers: HeaderMap,
 }
 

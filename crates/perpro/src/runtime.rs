@@ -24,6 +24,8 @@ pub(crate) fn run(
         threads.or_else(|| std::thread::available_parallelism().ok().map(usize::from)).unwrap_or(1);
     let mut builder =
         if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    // Each step then runs for a whole batch of calls before new ones are read, which costs less.
+    builder.event_interval(1024);
     // As much stack as the main thread has: schemas are applied by recursion.
     let runtime =
         builder.worker_threads(threads).thread_stack_size(8 << 20).enable_all().build()?;

@@ -300,7 +300,7 @@ fn endpoint(
     let keys =
         values.chain(address.path().split('/').filter(|_| secret)).filter(|part| part.len() >= 16);
     secrets.extend(secret.then(|| text.clone()).into_iter().chain(keys.map(Secret::new)));
-    Some((Transport::Http(Endpoint { address, headers }), audience))
+    Some((Transport::Http(Endpoint { address: address.into(), headers }), audience))
 }
 
 pub(super) fn variable_name(field: &Field<'_>, name: &str) -> Option<String> {

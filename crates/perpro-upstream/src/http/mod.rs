@@ -41,7 +41,7 @@ impl Connection {
         Self {
             client,
             settings,
-            address: ArcSwap::from_pointee(endpoint.address.clone()),
+            address: ArcSwap::new(endpoint.address.clone()),
             headers: endpoint.headers.clone(),
 
             session: OnceLock::new(),
