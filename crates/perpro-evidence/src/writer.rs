@@ -6,7 +6,6 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot};
@@ -101,7 +100,6 @@ impl Writer {
                 _ = tick.tick() => true,
                 () = self.inbox.wake.notified() => false,
             };
-            let_others_go_first().await;
             let closed = {
                 let mut queue = self.inbox.queue.lock();
                 self.batch.append(&mut queue.entries);
@@ -176,20 +174,6 @@ impl Writer {
         }
         self.chain.append(self.batch.iter().map(|entry| &entry.body))
     }
-}
-
-/// With several threads, Tokio runs a woken task next, and each record would get a write of its
-/// own. Its `yield_now` would wait for a poll of the sockets too.
-async fn let_others_go_first() {
-    let mut waited = false;
-    std::future::poll_fn(|context| {
-        if std::mem::replace(&mut waited, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }
 
 async fn flush(
