@@ -15,7 +15,6 @@ pub enum Posting {
         approval: Option<String>,
         operation: Option<Operation>,
     },
-
     Outcome {
         call: String,
         operation: String,

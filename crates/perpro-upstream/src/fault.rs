@@ -1,5 +1,7 @@
 use std::fmt;
 
+use perpro_http::SendError;
+
 /// How far a failed request came.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
@@ -22,6 +24,14 @@ pub struct Fault {
 }
 
 impl Fault {
+    /// `if_broken` is what may have become of a request whose connection broke.
+    pub fn of_sending(error: SendError, if_broken: Reach) -> Self {
+        match error {
+            SendError::NotSent(_) => Self::not_run("unreachable", error),
+            SendError::Broken(_) => Self::new(if_broken, "connection_lost", error),
+        }
+    }
+
     /// The cause when another credential might be taken.
     pub const REJECTED: &str = "credential_rejected";
 

@@ -7,7 +7,6 @@ mod listing;
 mod slot;
 
 use std::sync::Arc;
-
 use std::time::Duration;
 
 use bytes::Bytes;

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use http::Request;
-use perpro_core::Cache;
-use perpro_core::{Digest, LOCAL, Qualified, clip};
+use perpro_core::{Cache, Digest, LOCAL, Qualified, clip};
 use perpro_http::{Address, Client};
 use serde::{Deserialize, Serialize};
 use url::Url;

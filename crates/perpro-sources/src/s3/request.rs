@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Method, Request, Response, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use perpro_core::AwsKeys;
-use perpro_http::{BodyError, SendError, read_body};
+use perpro_http::{BodyError, read_body};
 use perpro_upstream::{Fault, Reach, sign_for_s3};
 
 use super::{Bucket, LARGEST};
@@ -60,7 +60,7 @@ impl Bucket {
             uri += &format!("{mark}{name}={}", utf8_percent_encode(value, IN_QUERY));
         }
         let (mut request, reach) = (
-            Request::new(body.clone().into()),
+            Request::new(body.into()),
             if method == Method::GET { Reach::NotRun } else { Reach::Unknown },
         );
         (*request.method_mut(), *request.headers_mut()) = (method, headers);
@@ -72,10 +72,7 @@ impl Bucket {
                 .http
                 .send(request)
                 .await
-                .map_err(|error| match error {
-                    SendError::NotSent(_) => Fault::not_run("unreachable", error),
-                    SendError::Broken(_) => Fault::new(reach, "connection_lost", error),
-                })?
+                .map_err(|error| Fault::of_sending(error, reach))?
                 .into_parts();
             match read_body(body, LARGEST).await {
                 Ok(body) => Ok(Response::from_parts(head, body)),

@@ -12,10 +12,10 @@ use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use perpro_core::{Credential, Material};
-use perpro_http::{Address, Client, Payload, SendError};
+use perpro_http::{Address, Client, Payload};
 use perpro_wire::{Message, mirror};
 
-use crate::{Endpoint, Fault, Settings};
+use crate::{Endpoint, Fault, Reach, Settings};
 pub(crate) use answers::Answers;
 pub use sigv4::sign_for_s3;
 pub(crate) use standing::hold_stream;
@@ -120,6 +120,7 @@ impl Connection {
         body: Payload,
         credential: Option<&Credential>,
     ) -> Result<Response<Incoming>, Fault> {
+        let fault_of = |error| Fault::of_sending(error, Reach::Unknown);
         let address = self.address.load_full();
         let mut request = Request::new(body);
         (*request.method_mut(), *request.headers_mut()) = (method, headers);
@@ -153,13 +154,6 @@ fn addressed(
     match credential.map_or(Some(()), |credential| present(credential, &mut request)) {
         Some(()) => Ok(request),
         None => Err(Fault::not_run("bad_credential", "the credential cannot stand in a header")),
-    }
-}
-
-fn fault_of(error: SendError) -> Fault {
-    match error {
-        SendError::NotSent(_) => Fault::not_run("unreachable", error),
-        SendError::Broken(_) => Fault::unknown("connection_lost", error),
     }
 }
 
